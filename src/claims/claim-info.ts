@@ -1,0 +1,69 @@
+import { DRIVER } from "../names.ts";
+import type { ObjectRef, PodContainer } from "./cluster.ts";
+
+/** A share of one device, given to one request of a claim. A request with `count: 2` has two. */
+export interface Grant {
+  /** The parent request's name, which is what containers reference. */
+  readonly request: string;
+  readonly subrequest?: string;
+  readonly className: string;
+  /** The name of the `Resource` that it draws on. */
+  readonly resource: string;
+  readonly pool: string;
+  readonly device: string;
+  readonly shareId?: string;
+  /** Lets a pod see the device. It is neither charged nor enforced. */
+  readonly adminAccess: boolean;
+  /** By capacity name. */
+  readonly amounts: Readonly<Record<string, bigint>>;
+  /** What `Resource.describe` said: enough to enforce and undo the grant after the device has vanished. */
+  readonly details: Readonly<Record<string, string>>;
+}
+
+export interface ContainerUse {
+  readonly name: string;
+  readonly role: PodContainer["role"];
+  /** The requests of this claim that the container references; empty when it references none. */
+  readonly requests: readonly string[];
+  /** Its own `memory` and `hugepages-<size>` limits, in bytes. */
+  readonly limits: Readonly<Record<string, bigint>>;
+}
+
+/** A pod of this node that the claim is reserved for. It is in the claim's namespace. */
+export interface PodUse {
+  readonly uid: string;
+  readonly name: string;
+  readonly hostNetwork: boolean;
+  /** All of the pod's containers, in starting order. */
+  readonly containers: readonly ContainerUse[];
+}
+
+/** All that the agent knows of a prepared claim; the checkpoint stores it whole. Deeply frozen. */
+export interface ClaimInfo extends ObjectRef {
+  /** What containers see as the claim's name. Always a DNS subdomain, so safe as one part of a path. */
+  readonly alias: string;
+  /** Set when a pod owns the claim, which then can be neither shared nor allocated again. */
+  readonly ownerPodUid?: string;
+  readonly grants: readonly Grant[];
+  readonly pods: readonly PodUse[];
+}
+
+export const CDI_KIND = `${DRIVER}/claim`;
+
+/** Depends on claim and request only: kubelet keeps the ID when a claim is allocated again to another device. */
+export function cdiDeviceName(claimUid: string, request: string): string {
+  return `${claimUid}-${request}`;
+}
+
+export function cdiDeviceId(claimUid: string, request: string): string {
+  return `${CDI_KIND}=${cdiDeviceName(claimUid, request)}`;
+}
+
+export function requestsOf(claim: ClaimInfo): string[] {
+  return [...new Set(claim.grants.map((grant) => grant.request))];
+}
+
+/** The grants of one resource that are charged and enforced. */
+export function chargedGrants(claim: ClaimInfo, resource: string): Grant[] {
+  return claim.grants.filter((grant) => grant.resource === resource && !grant.adminAccess);
+}

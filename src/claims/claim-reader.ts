@@ -1,0 +1,57 @@
+import type { ClaimInfo } from "./claim-info.ts";
+import type { ObjectRef } from "./cluster.ts";
+import type { Device, Finding } from "./device.ts";
+
+export type ClaimState =
+  /** Admitted and recorded ahead of kubelet's call. */
+  | "Reserved"
+  /** Kubelet has been, or may have been, given it. */
+  | "Prepared"
+  /** Its allocation has gone or changed since. It keeps its capacity, and no container starts on it. */
+  | "Stale"
+  /** Nothing uses it and kubelet has forgotten it. It is released after the grace period. */
+  | "Orphaned";
+
+export interface HeldClaim {
+  readonly info: ClaimInfo;
+  readonly state: ClaimState;
+  readonly problem?: Finding;
+}
+
+/** A claim that holds nothing that we know of, yet needs attention. */
+export interface TroubledClaim extends ObjectRef {
+  /** `Refused`: its last prepare failed. `Unknown`: its record is damaged or lost, and not yet rebuilt. */
+  readonly state: "Refused" | "Unknown";
+  readonly pods: readonly { readonly uid: string; readonly name: string }[];
+  readonly problem: Finding;
+}
+
+export interface DeviceUse {
+  readonly device: Device;
+  /** By capacity name. Above `allocatable` only when the hardware or the configuration shrank. */
+  readonly allocated: Readonly<Record<string, bigint>>;
+}
+
+/** Whether a pod may start, as far as its claims on this driver go. */
+export interface PodStanding {
+  /** Records that have been compared with a read of the claim that reserves this pod. */
+  readonly claims: readonly ClaimInfo[];
+  /** Set while the pod names one of our records that has not passed that comparison. It must not start. */
+  readonly blocked?: string;
+}
+
+/** The read side of the claim cache. Nothing here does I/O or waits, so runtime handlers may call it. */
+export interface ClaimReader {
+  get(uid: string): HeldClaim | undefined;
+  held(): readonly HeldClaim[];
+  troubled(): readonly TroubledClaim[];
+  /** Claims whose effects must stay: those held, those being prepared and those whose record is in doubt. */
+  protectedUids(): ReadonlySet<string>;
+  /** Today's devices, and those that have vanished under a claim. */
+  devices(): readonly DeviceUse[];
+  /** In constant time. */
+  podHoldsClaim(podUid: string): boolean;
+  standingOf(podUid: string): PodStanding;
+  /** Calls back after each change, with the claim's UID when it concerns one. */
+  subscribe(listener: (uid?: string) => void): () => void;
+}

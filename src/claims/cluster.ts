@@ -1,0 +1,106 @@
+/** What the core needs to know of the API server's objects, free of their wire form. */
+
+export interface ObjectName {
+  readonly namespace: string;
+  readonly name: string;
+}
+
+export interface ObjectRef extends ObjectName {
+  readonly uid: string;
+}
+
+/** A claim as one pod names it. */
+export interface PodClaim {
+  /** The entry's name in `spec.resourceClaims`; for the extended-resource claim, `extended-resources`. */
+  readonly alias: string;
+  /** The ResourceClaim's name; absent until the claim has been made from its template. */
+  readonly claimName?: string;
+}
+
+export interface PodContainer {
+  readonly name: string;
+  /** Plain init containers run one at a time; a sidecar runs beside all that start after it. */
+  readonly role: "init" | "sidecar" | "app";
+  /** The claims that it references. Without `request` it has all of the claim's requests. */
+  readonly claims: readonly { readonly alias: string; readonly request?: string }[];
+  /** Its own `memory` and `hugepages-<size>` requests and limits, in bytes, keyed as in the pod. */
+  readonly requests: Readonly<Record<string, bigint>>;
+  readonly limits: Readonly<Record<string, bigint>>;
+}
+
+export interface PodView extends ObjectRef {
+  /** Milliseconds since the epoch. */
+  readonly createdAt: number;
+  readonly hostNetwork: boolean;
+  /** For the mirror of a static pod, the UID under which kubelet knows it. */
+  readonly staticUid?: string;
+  /** Some container has been created, so kubelet has been through prepare. */
+  readonly started: boolean;
+  /** It has a deletion timestamp. */
+  readonly terminating: boolean;
+  /** Its phase is Succeeded or Failed. */
+  readonly finished: boolean;
+  readonly claims: readonly PodClaim[];
+  /** Init containers first, each list in its order. */
+  readonly containers: readonly PodContainer[];
+}
+
+/** One device that the scheduler chose for a claim, for any driver. */
+export interface AllocatedDevice {
+  /** The parent request's name, without a subrequest. */
+  readonly request: string;
+  readonly subrequest?: string;
+  /** The DeviceClass that the request or subrequest named. */
+  readonly className: string;
+  readonly driver: string;
+  readonly pool: string;
+  readonly device: string;
+  readonly shareId?: string;
+  readonly adminAccess: boolean;
+  /** `consumedCapacity`; absent when the device was allocated whole. */
+  readonly consumed?: Readonly<Record<string, bigint>>;
+  /** This driver's opaque parameters that apply to the request, in the allocation's order. Not validated. */
+  readonly parameters: readonly { readonly source: "class" | "claim"; readonly value: unknown }[];
+}
+
+export interface ClaimView extends ObjectRef {
+  /** The UID of the pod that controls it: set for claims made from a template or for extended resources. */
+  readonly ownerPodUid?: string;
+  /** The name that its owner knows it by, from the claim's annotations. Users can set it, so it is not trusted. */
+  readonly alias?: string;
+  /** Absent while the claim is not allocated. */
+  readonly allocation?: readonly AllocatedDevice[];
+  /** The pods in `reservedFor`, on any node. */
+  readonly reservedFor: readonly { readonly name: string; readonly uid: string }[];
+  /** `reservedFor` also holds something that stands for pods, such as a PodGroup. */
+  readonly reservedForGroup: boolean;
+}
+
+export interface ClusterListener {
+  /** `pod` is absent after a deletion, `previous` for a new pod. Both have the same UID. */
+  podChanged?(pod: PodView | undefined, previous: PodView | undefined): void;
+  /** The first list of pods is in the cache, and `podChanged` has been called for each. */
+  podsListed?(): void;
+  claimChanged?(name: ObjectName): void;
+}
+
+/** This node's pods and the claims that they name: a cache that may lag, and live reads that do not. */
+export interface Cluster {
+  /** False until the first list of pods has come. Until then, a pod's absence means nothing. */
+  readonly synced: boolean;
+  pod(uid: string): PodView | undefined;
+  pods(): readonly PodView[];
+  /** Costs the size of its answer. */
+  podsNaming(claim: ObjectName): readonly PodView[];
+  /** `null` when the claim is known not to exist, `undefined` when it is not known. */
+  claim(name: ObjectName): ClaimView | null | undefined;
+  /** Watches a claim even while no pod names it, until the returned function is called. */
+  follow(name: ObjectName): () => void;
+  subscribe(listener: ClusterListener): () => void;
+
+  /** Live reads answer `undefined` only for "not found", and throw on any other failure. */
+  readClaim(name: ObjectName, signal: AbortSignal): Promise<ClaimView | undefined>;
+  /** `"elsewhere"` for a pod that is not bound to this node. */
+  readPod(name: ObjectName, signal: AbortSignal): Promise<PodView | "elsewhere" | undefined>;
+  listPods(signal: AbortSignal): Promise<readonly PodView[]>;
+}

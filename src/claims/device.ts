@@ -1,0 +1,41 @@
+import type { Unit } from "../quantity.ts";
+
+/** One consumable amount of a device, such as `size` or `egress`. */
+export interface Capacity {
+  readonly unit: Unit;
+  /** What the hardware has to give. */
+  readonly total: bigint;
+  readonly systemReserved: bigint;
+  /** What claims may take together; never negative. */
+  readonly allocatable: bigint;
+  /** How the scheduler rounds and bounds one request. The values must make a valid `requestPolicy`. */
+  readonly policy: { readonly default: bigint; readonly min: bigint; readonly step?: bigint; readonly max?: bigint };
+}
+
+export interface Device {
+  /** A DNS label, the same after each restart and rescan. */
+  readonly name: string;
+  /** The name of the `Resource` that found it. */
+  readonly resource: string;
+  /**
+   * Published as they are. `type` (`memory`, `hugepages` or `nic`) is always there, and huge pages have `pageSize`
+   * (`2Mi`, `1Gi`); the DeviceClasses select on those two.
+   */
+  readonly attributes: Readonly<Record<string, string | number | boolean>>;
+  readonly capacities: Readonly<Record<string, Capacity>>;
+  /** Why the device is unhealthy. It then takes no new claims, and its holders are told. */
+  readonly fault?: string;
+}
+
+/** Something that an operator should know, shown in the NodeAllocation. */
+export interface Finding {
+  /** UpperCamelCase, and part of the API once released. */
+  readonly reason: string;
+  readonly message: string;
+}
+
+export interface Inventory {
+  readonly devices: readonly Device[];
+  /** Why something that users might expect is not offered, or is overcommitted. */
+  readonly findings: readonly Finding[];
+}

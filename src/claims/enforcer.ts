@@ -1,0 +1,78 @@
+import type { ClaimInfo } from "./claim-info.ts";
+import type { ObjectRef } from "./cluster.ts";
+
+/** A pod's sandbox as the runtime describes it. */
+export interface Sandbox {
+  readonly id: string;
+  readonly pod: ObjectRef;
+  /** The host's path of its network namespace; absent for `hostNetwork`. */
+  readonly networkNamespace?: string;
+  /** The pod's cgroup in the runtime's spelling: a cgroupfs path or a systemd slice. */
+  readonly cgroupParent: string;
+  readonly pid?: number;
+}
+
+export interface Container {
+  readonly id: string;
+  readonly name: string;
+  /** In the runtime's spelling: a cgroupfs path or `slice:prefix:name`. */
+  readonly cgroupsPath: string;
+  readonly pid?: number;
+  /** The limit that kubelet asks for, in bytes; absent for none. */
+  readonly memoryLimit?: bigint;
+}
+
+/** A running pod with the claims that have been checked to be its own. */
+export interface ClaimedPod {
+  readonly sandbox: Sandbox;
+  /** Only those with charged grants of the enforcer's resource. */
+  readonly claims: readonly ClaimInfo[];
+  /** Its running containers. */
+  readonly containers: readonly Container[];
+}
+
+/** What the runtime is asked to set on a container. */
+export interface ContainerLimits {
+  readonly memoryLimit?: bigint;
+  readonly memoryNodes?: string;
+  /** cgroup v2 files, by name. */
+  readonly unified?: Readonly<Record<string, string>>;
+}
+
+export interface GrantMount {
+  readonly request: string;
+  readonly hostPath: string;
+  readonly containerPath: string;
+}
+
+/** What the kernel says of one claim. */
+export interface Verdict {
+  readonly enforced: boolean;
+  /** UpperCamelCase, and part of the API once released. */
+  readonly reason: string;
+  readonly message: string;
+  /** Something of ours had drifted, and was put right before this verdict. */
+  readonly repaired?: boolean;
+}
+
+/**
+ * Makes the kernel keep one resource's grants. Every method is idempotent and works from its arguments and the
+ * kernel alone, so it works after a restart. Calls that concern one pod or one claim never overlap. None is called
+ * under `enforcement: none`. Those that run inside a runtime request must take well under a second.
+ */
+export interface Enforcer {
+  /** In each prepare, so cheap when there is nothing to do. Returns what the claim's containers must mount. */
+  prepareClaim(claim: ClaimInfo): Promise<readonly GrantMount[]>;
+  /** Before the pod's first container. Throws, with the reason, when the grants cannot be made to hold. */
+  applyToPod(pod: ClaimedPod): Promise<void>;
+  /** For each container of the pod, whether it references a claim or not, at creation and at each update. */
+  limitContainer(pod: ClaimedPod, container: Container): Promise<ContainerLimits>;
+  /** Asks the kernel, after repairing drift in what is ours. One verdict for each of the pod's claims, by UID. */
+  readBack(pod: ClaimedPod): Promise<ReadonlyMap<string, Verdict>>;
+  /** The pod has stopped; its claims may live on. Its namespaces may be gone already. */
+  removeFromPod(pod: ClaimedPod): Promise<void>;
+  /** Leaves nothing of the claim. */
+  removeClaim(claim: ClaimInfo): Promise<void>;
+  /** Removes whatever is ours and belongs to no claim that `held` lists when asked. Returns what it removed. */
+  sweep(held: () => ReadonlySet<string>): Promise<readonly string[]>;
+}

@@ -1,0 +1,14 @@
+import type { ObjectRef } from "./cluster.ts";
+
+/** Becomes a Kubernetes Event. */
+export interface Notice {
+  readonly type: "Normal" | "Warning";
+  /** UpperCamelCase, and part of the API once released. */
+  readonly reason: string;
+  readonly message: string;
+  /** The Event is on this pod, or else on the Node. */
+  readonly pod?: ObjectRef;
+}
+
+/** Returns at once and never throws. Repeats are merged. */
+export type Notify = (notice: Notice) => void;

@@ -1,0 +1,33 @@
+import type { ClaimInfo } from "./claim-info.ts";
+import type { ObjectRef } from "./cluster.ts";
+
+/** Durable storage. Each call resolves only once the change would survive a power cut. */
+export interface ClaimStore {
+  save(claim: ClaimInfo): Promise<void>;
+  /** Succeeds for an unknown UID. */
+  remove(uid: string): Promise<void>;
+}
+
+/** What a prepared claim changes on the node: CDI and grant files, mounts, kernel state. Calls for a UID never overlap. */
+export interface Effects {
+  /** Resolves once a pod that starts now would be enforced as configured. Throws `unavailable` when `signal` aborts. */
+  whenReady(signal: AbortSignal): Promise<void>;
+  /** Makes the effects match `claim`, whatever is there now. Runs in each prepare, so cheap when they do. */
+  ensure(claim: ClaimInfo): Promise<void>;
+  /** Stops new containers from starting on the claim, until the next `ensure`. Running ones keep their limits. */
+  withdraw(uid: string): Promise<void>;
+  /** Leaves nothing behind. `claim` is absent when there is no record, and whatever bears the UID then goes. */
+  remove(uid: string, claim: ClaimInfo | undefined): Promise<void>;
+  /** `undefined` when the runtime cannot be asked now. Under `enforcement: none`, always false. */
+  hasLiveSandbox(podUid: string): boolean | undefined;
+}
+
+/** A claim with devices of our driver, or with none yet, as kubelet's state file lists it. */
+export interface KubeletClaim extends ObjectRef {
+  readonly podUids: readonly string[];
+  /** Our devices; empty while kubelet has had no answer from us. */
+  readonly devices: readonly string[];
+}
+
+/** Reads kubelet's DRA state file now. `undefined` when it is unreadable; a missing file lists nothing. */
+export type ReadKubeletClaims = () => Promise<readonly KubeletClaim[] | undefined>;

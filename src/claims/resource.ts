@@ -1,0 +1,39 @@
+import type { ClaimInfo, Grant } from "./claim-info.ts";
+import type { AllocatedDevice, PodView } from "./cluster.ts";
+import type { Device, Finding, Inventory } from "./device.ts";
+import type { Enforcer } from "./enforcer.ts";
+
+export type EnforcementMode = "required" | "bestEffort" | "none";
+
+/** What the node holds besides the claim being looked at. Both lists are built on demand. */
+export interface Holdings {
+  /** The other claims that hold a share of this device. */
+  claimsOn(device: string): readonly ClaimInfo[];
+  /** This node's unfinished pods, with or without claims. */
+  pods(): readonly PodView[];
+}
+
+/** One kind of thing that the driver grants. */
+export interface Resource {
+  /** Stored in each grant, so fixed once released. */
+  readonly name: string;
+  /** Whether several running pods may use one claim on it. */
+  readonly sharedByPods: boolean;
+
+  /** Reads today's hardware. Throws when that cannot be read: unreadable is not empty. */
+  discover(holdings: Holdings): Promise<Inventory>;
+  /**
+   * Checks a device's amounts and parameters, and returns the grant's details, which are stored and shown to the
+   * container. Keys are lowerCamelCase. Pure; throws `invalid`.
+   */
+  describe(device: Device, allocated: AllocatedDevice, amounts: Grant["amounts"]): Grant["details"];
+  /**
+   * Checks what the ledger cannot, for a new claim that the ledger has room for. Synchronous, so that nothing
+   * changes between the check and the charge. Throws `shortage` where waiting could help.
+   */
+  admit(claim: ClaimInfo, holdings: Holdings): void;
+  /** What is wrong with claims already granted, such as pages that ordinary pods have since been promised too. */
+  review(holdings: Holdings): readonly Finding[];
+
+  readonly enforcer: Enforcer;
+}
