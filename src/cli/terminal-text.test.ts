@@ -1,0 +1,12 @@
+import { expect, test } from "vitest";
+import { escapeControls, renderJson } from "./terminal-text.ts";
+
+test("controls are escaped and other text is left alone", () => {
+  expect(escapeControls("é😀\r\u007f\u009b\u202e")).toBe("é😀\\u000d\\u007f\\u009b\\u202e");
+});
+
+test("JSON holds no raw controls and reads back exactly", () => {
+  const json = renderJson({ name: "a\u009b\n\u2028", size: 2n ** 64n - 1n });
+  expect(json).not.toMatch(/[\u009b\u2028]/);
+  expect(JSON.parse(json)).toEqual({ name: "a\u009b\n\u2028", size: "18446744073709551615" });
+});
