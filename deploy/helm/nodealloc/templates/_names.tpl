@@ -1,0 +1,30 @@
+{{/* A cluster has one driver of a name, so objects are named after the driver and not after the release. */}}
+
+{{- define "nodealloc.selectorLabels" -}}
+app.kubernetes.io/name: nodealloc
+app.kubernetes.io/component: agent
+{{- end }}
+
+{{- define "nodealloc.labels" -}}
+app.kubernetes.io/name: nodealloc
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "nodealloc.image" -}}
+{{- if .Values.image.digest -}}
+{{ .Values.image.repository }}@{{ .Values.image.digest }}
+{{- else -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end -}}
+{{- end }}
+
+{{- define "nodealloc.hugePageClass" -}}
+hugepages-{{ lower . }}.nodealloc.dev
+{{- end }}
+
+{{- define "nodealloc.listen" -}}
+{{- $private := and (eq .Values.mode "manage") (not (dig "podMonitor" "enabled" false .Values.AsMap)) -}}
+{{- $host := .Values.listen.host | default (ternary "127.0.0.1" "0.0.0.0" $private) -}}
+{{ ternary "[::]" $host (eq $host "::") }}:{{ int .Values.listen.port }}
+{{- end }}

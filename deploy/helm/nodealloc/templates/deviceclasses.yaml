@@ -1,0 +1,24 @@
+{{- if eq .Values.mode "manage" }}
+{{- $classes := dict "memory.nodealloc.dev" (dict "type" "memory") "bandwidth.nodealloc.dev" (dict "type" "nic") }}
+{{- range .Values.hugePageSizes }}
+{{- $_ := set $classes (include "nodealloc.hugePageClass" .) (dict "type" "hugepages" "pageSize" .) }}
+{{- end }}
+{{- range $name, $class := $classes }}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "nodealloc.labels" $ | nindent 4 }}
+spec:
+  selectors:
+    - cel:
+        expression: >-
+          device.driver == "nodealloc.dev"
+          && device.attributes["nodealloc.dev"].type == {{ quote $class.type }}
+          {{- with $class.pageSize }}
+          && device.attributes["nodealloc.dev"].pageSize == {{ quote . }}
+          {{- end }}
+{{- end }}
+{{- end }}

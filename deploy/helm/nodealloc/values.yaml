@@ -1,0 +1,68 @@
+# manage: grant and enforce claims, and show them. observe: only show what other drivers and kubelet hold.
+mode: manage
+
+# The agent's configuration file, less `mode`. A change rolls the DaemonSet.
+config: {}
+
+image:
+  repository: nodealloc
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:...; takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+logLevel: info
+
+# Paths on the node. Each is mounted at the same path in the pod.
+kubeletDir: /var/lib/kubelet
+stateDir: /var/lib/nodealloc
+cdiDir: /var/run/cdi
+nriSocket: /var/run/nri/nri.sock
+netnsDir: /var/run/netns
+sysfsDir: /sys
+
+# Kubelet replaces its state files by rename, so the agent needs the directory that holds them.
+kubeletMount:
+  # Hidden from the agent. One that a node lacks is created there, empty, since a mask needs something to cover.
+  maskedDirectories: [pods, pki, device-plugins, checkpoints]
+  maskedFiles: [kubeconfig, bootstrap-kubeconfig]
+  # Lets the node's unmounts reach the pod, at the price of `recursiveReadOnly`: Kubernetes allows only one of the two.
+  followUnmounts: false
+
+# /metrics, /healthz and /readyz.
+listen:
+  # 127.0.0.1, 0.0.0.0 or "::". Empty means 127.0.0.1 in manage mode without a PodMonitor, and otherwise 0.0.0.0.
+  host: ""
+  port: 9477
+
+# One DeviceClass is made for each.
+hugePageSizes: [2Mi, 1Gi]
+
+admission:
+  # Refuses the requests that crash kube-scheduler 1.34. Below server 1.36 the agent offers no devices without it.
+  singleDeviceRequests: true
+  # Confines each agent's writes to its own node's objects.
+  ownNodeWrites: true
+
+# No memory limit: a container with a claim cannot start while the agent is away.
+resources:
+  requests:
+    cpu: 10m
+    memory: 96Mi
+
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+
+# How many nodes run an old and a new agent side by side during an upgrade.
+maxSurge: 10%
+# How long a new agent must stay Ready before the old one is stopped.
+minReadySeconds: 5
