@@ -1,0 +1,72 @@
+/** Between NRI's messages and the core's types. */
+import { existsSync } from "node:fs";
+import { create } from "@bufbuild/protobuf";
+import type { Container, ContainerLimits, Sandbox } from "../../claims/enforcer.ts";
+import * as nri from "../../generated/nri_pb.ts";
+import type { LiveSandbox } from "./handler.ts";
+
+export function toSandbox(pod: nri.PodSandbox): Sandbox {
+  const network = pod.linux?.namespaces.find((namespace) => namespace.type === "network");
+  // An entry with no path is a namespace that the runtime made for the sandbox's own process.
+  const ownNetwork = network && pod.pid > 0 ? `/proc/${pod.pid}/ns/net` : undefined;
+  return {
+    id: pod.id,
+    pod: { namespace: pod.namespace, name: pod.name, uid: pod.uid },
+    networkNamespace: network?.path || ownNetwork,
+    cgroupParent: pod.linux?.cgroupParent ?? "",
+    pid: pod.pid || undefined,
+  };
+}
+
+export function toContainer(container: nri.Container, resources: nri.LinuxResources | undefined): Container {
+  const limit = resources?.memory?.limit?.value ?? 0n;
+  return {
+    id: container.id,
+    name: container.name,
+    cgroupsPath: container.linux?.cgroupsPath ?? "",
+    pid: container.pid || undefined,
+    memoryLimit: limit > 0n ? limit : undefined,
+  };
+}
+
+/** Sets only what `limits` names, since two plugins that set one field conflict. */
+export function toResources({
+  memoryLimit,
+  memoryNodes,
+  unified = {},
+}: ContainerLimits): nri.LinuxResources | undefined {
+  if (memoryLimit === undefined && memoryNodes === undefined && Object.keys(unified).length === 0) return undefined;
+  return create(nri.LinuxResourcesSchema, {
+    memory: memoryLimit === undefined ? undefined : { limit: { value: memoryLimit } },
+    cpu: memoryNodes === undefined ? undefined : { mems: memoryNodes },
+    unified,
+  });
+}
+
+/** Collects the parts of one Synchronize. A container may come in another part than its sandbox. */
+export class Snapshot {
+  readonly #sandboxes: Sandbox[] = [];
+  readonly #running = new Map<string, Container[]>();
+
+  add({ pods, containers }: nri.SynchronizeRequest): void {
+    for (const pod of pods) this.#sandboxes.push(toSandbox(pod));
+    for (const container of containers) {
+      const { state, podSandboxId } = container;
+      if (state !== nri.ContainerState.CONTAINER_RUNNING && state !== nri.ContainerState.CONTAINER_PAUSED) continue;
+      const siblings = this.#running.get(podSandboxId) ?? [];
+      this.#running.set(podSandboxId, [...siblings, toContainer(container, container.linux?.resources)]);
+    }
+  }
+
+  /**
+   * Runtimes list stopped sandboxes too, those from before a reboot among them, and NRI has no field to say so.
+   * containerd gives a live one a PID. CRI-O may run no process for it, but keeps its network namespace.
+   */
+  live(runtimeName: string): LiveSandbox[] {
+    const keepsNetwork = ({ networkNamespace }: Sandbox): boolean =>
+      runtimeName !== "containerd" && networkNamespace !== undefined && existsSync(networkNamespace);
+    return this.#sandboxes
+      .map((sandbox) => ({ sandbox, running: this.#running.get(sandbox.id) ?? [] }))
+      .filter(({ sandbox, running }) => sandbox.pid !== undefined || running.length > 0 || keepsNetwork(sandbox));
+  }
+}
