@@ -1,0 +1,89 @@
+import type { AllocatedDevice } from "../../claims/cluster.ts";
+import { messageOf, NodeallocError } from "../../errors.ts";
+import { DRIVER } from "../../names.ts";
+import { formatQuantity, parseQuantity } from "../../quantity.ts";
+import { bytesIn, larger, smaller } from "./rate.ts";
+
+const API_VERSION = `${DRIVER}/v1alpha1`;
+const KIND = "BandwidthParameters";
+const KEYS = ["apiVersion", "kind", "burst", "maxBurst"];
+
+const MIN_BURST = 4096n;
+const MAX_BURST = 2n ** 30n;
+const DEFAULT_BURST_MS = 20n;
+/** What a claim may ask for when its class sets no `maxBurst`. */
+const DEFAULT_BOUND_MS = 100n;
+/** The kernel keeps a burst as a time, in 32 bits. */
+const LONGEST_BURST_MS = 10_000n;
+
+/** The opaque parameters of one request, merged. In bytes. */
+export interface BurstParameters {
+  classBurst?: bigint;
+  claimBurst?: bigint;
+  maxBurst?: bigint;
+}
+
+type Source = AllocatedDevice["parameters"][number]["source"];
+
+const formatBytes = (bytes: bigint): string => formatQuantity(bytes, "bytes");
+
+function invalid(source: Source, problem: string): NodeallocError {
+  const owner = source === "class" ? "DeviceClass" : "claim";
+  return new NodeallocError("invalid", `the ${owner}'s bandwidth parameters are wrong: ${problem}`);
+}
+
+function readSize(source: Source, key: string, value: unknown): bigint | undefined {
+  if (value === undefined || value === null) return undefined;
+  let size: bigint;
+  try {
+    size = parseQuantity(typeof value === "string" ? value : JSON.stringify(value));
+  } catch (error) {
+    throw invalid(source, `${key} is in bytes, and ${messageOf(error)}`);
+  }
+  if (size >= MIN_BURST && size <= MAX_BURST) return size;
+  const range = `${formatBytes(MIN_BURST)} to ${formatBytes(MAX_BURST)}`;
+  throw invalid(source, `${key} is ${JSON.stringify(value)}; expected ${range} bytes`);
+}
+
+function readEntry(source: Source, value: unknown): { burst?: bigint; maxBurst?: bigint } {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) {
+    throw invalid(source, "expected an object such as {burst: 256Ki}");
+  }
+  const fields: Record<string, unknown> = { apiVersion: API_VERSION, kind: KIND, ...value };
+  if (fields.apiVersion !== API_VERSION || fields.kind !== KIND) {
+    const found = `${JSON.stringify(fields.kind)} of ${JSON.stringify(fields.apiVersion)}`;
+    throw invalid(source, `expected kind ${KIND} of ${API_VERSION}, not ${found}`);
+  }
+  const unknown = Object.keys(fields).find((key) => !KEYS.includes(key));
+  if (unknown !== undefined) {
+    throw invalid(source, `unknown key ${JSON.stringify(unknown)}; expected burst, or in a DeviceClass maxBurst`);
+  }
+  if (source === "claim" && "maxBurst" in fields) throw invalid(source, "only a DeviceClass may set maxBurst");
+  return { burst: readSize(source, "burst", fields.burst), maxBurst: readSize(source, "maxBurst", fields.maxBurst) };
+}
+
+/** A later `burst` replaces an earlier one, and the lowest `maxBurst` holds. Throws `invalid`. */
+export function readBurstParameters(entries: AllocatedDevice["parameters"]): BurstParameters {
+  const merged: BurstParameters = {};
+  for (const { source, value } of entries) {
+    const { burst, maxBurst } = readEntry(source, value);
+    if (burst !== undefined) merged[source === "class" ? "classBurst" : "claimBurst"] = burst;
+    if (maxBurst !== undefined) merged.maxBurst = smaller(maxBurst, merged.maxBurst ?? maxBurst);
+  }
+  return merged;
+}
+
+/** Keeps a burst within what the kernel can hold at this rate. */
+export function feasibleBurst(burst: bigint, rate: bigint): bigint {
+  return larger(MIN_BURST, smaller(burst, smaller(MAX_BURST, bytesIn(LONGEST_BURST_MS, rate))));
+}
+
+/** The bytes that may pass at once after a pause. Throws `invalid` when the claim asks for more than its class allows. */
+export function burstFor(rate: bigint, { classBurst, claimBurst, maxBurst }: BurstParameters): bigint {
+  const bound = maxBurst ?? larger(classBurst ?? MIN_BURST, bytesIn(DEFAULT_BOUND_MS, rate));
+  if (claimBurst !== undefined && claimBurst > bound) {
+    const why = maxBurst === undefined ? "allowed at this rate unless the DeviceClass sets" : "of the DeviceClass's";
+    throw invalid("claim", `burst ${formatBytes(claimBurst)} is above the ${formatBytes(bound)} ${why} maxBurst`);
+  }
+  return feasibleBurst(smaller(claimBurst ?? classBurst ?? bytesIn(DEFAULT_BURST_MS, rate), bound), rate);
+}

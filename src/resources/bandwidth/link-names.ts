@@ -1,0 +1,28 @@
+import { createHash } from "node:crypto";
+import type { Direction } from "./rate.ts";
+
+function digest(text: string, length: number): string {
+  return createHash("sha256").update(text).digest("hex").slice(0, length);
+}
+
+/** The published device's name. An interface's name that is no DNS label gets a digest, so that two never merge. */
+export function deviceName(interfaceName: string): string {
+  if (/^[a-z0-9-]*[a-z0-9]$/.test(interfaceName)) return `nic-${interfaceName}`;
+  const words = interfaceName.toLowerCase().match(/[a-z0-9]+/g) ?? [];
+  return ["nic", ...words, digest(interfaceName, 8)].join("-");
+}
+
+/** The host's ifb device that holds a claim's cap. It uses all 15 characters that the kernel allows. */
+export function hostIfbName(claimUid: string, direction: Direction): string {
+  return `na${direction === "egress" ? "e" : "i"}${digest(claimUid, 12)}`;
+}
+
+export function isHostIfbName(name: string): boolean {
+  return /^na[ei][0-9a-f]{12}$/.test(name);
+}
+
+/** The ifb device in a pod. cAdvisor leaves out names that start with `veth`, so the pod's traffic is counted once. */
+export const POD_IFB_NAME = "veth-nodealloc";
+
+/** Exists for a moment, while the agent tries out the kernel. */
+export const PROBE_IFB_NAME = "nodealloc-probe";

@@ -1,0 +1,31 @@
+import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
+import type * as z from "zod";
+import { hasCode, messageOf } from "../../errors.ts";
+import type { Logger } from "../../logger.ts";
+
+/**
+ * Reads a note that can be made again from the kernel or the runtime, so a bad one is logged and passed over.
+ * For the same reason notes are not synced, and failing to write one never keeps a pod from being capped.
+ */
+export async function readNote<T>(path: string, schema: z.ZodType<T>, log: Logger): Promise<T | undefined> {
+  try {
+    return schema.parse(JSON.parse(await readFile(path, "utf8")));
+  } catch (err) {
+    if (!hasCode(err, "ENOENT")) log.warn({ path, err: messageOf(err) }, "ignoring an unreadable bandwidth note");
+    return undefined;
+  }
+}
+
+/** Returns whether the note was written. */
+export async function writeNote(path: string, value: unknown, log: Logger): Promise<boolean> {
+  try {
+    await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+    await writeFile(`${path}.tmp`, JSON.stringify(value));
+    await rename(`${path}.tmp`, path);
+    return true;
+  } catch (err) {
+    log.warn({ path, err }, "cannot write a bandwidth note");
+    return false;
+  }
+}

@@ -1,0 +1,90 @@
+import * as z from "zod";
+import { messageOf } from "../../errors.ts";
+import { formatRate, parseRate } from "./rate.ts";
+
+const MIN_LINK_SPEED = 1_000_000n;
+
+/** A YAML scalar, quoted or not. What `read` throws becomes the key's error. */
+function scalar<T>(expected: string, read: (text: string) => T) {
+  return z.union([z.string(), z.number()], { error: `expected ${expected}` }).transform((value, context) => {
+    try {
+      return read(String(value).trim());
+    } catch (error) {
+      context.issues.push({ code: "custom", message: messageOf(error), input: value });
+      return z.NEVER;
+    }
+  });
+}
+
+function readFactor(text: string): number {
+  const factor = Number(text);
+  if (factor > 0 && factor <= 1) return factor;
+  const percent = Number.parseFloat(text);
+  const hint = percent > 1 && percent <= 100 ? `; did you mean ${Number((percent / 100).toFixed(6))}?` : "";
+  throw new Error(`expected a fraction above 0 and at most 1${hint}`);
+}
+
+function readSpeed(text: string): bigint {
+  const speed = parseRate(text);
+  if (speed >= MIN_LINK_SPEED) return speed;
+  // ethtool and sysfs give a link's speed in Mbit/s.
+  const hint = speed === 0n ? "" : `; did you mean ${formatRate(speed * 1_000_000n)}?`;
+  throw new Error(`expected a link speed of at least 1M, in bits per second${hint}`);
+}
+
+function readBound(text: string): bigint {
+  const bound = parseRate(text);
+  if (bound === 0n) throw new Error("expected a rate above 0; leave the key out for no bound");
+  return bound;
+}
+
+function readNumaNode(text: string): number {
+  if (!/^\d{1,4}$/.test(text)) throw new Error("expected a NUMA node's number, such as 0");
+  return Number(text);
+}
+
+function readName(text: string): string {
+  if (!/^[^\s/:]{1,64}$/.test(text)) throw new Error("expected an interface's name or a glob, such as eth0 or ens*");
+  return text;
+}
+
+const RATE = "a rate in bits per second, such as 10G";
+
+const interfaceSchema = z.strictObject({
+  name: scalar("an interface's name", readName).describe(
+    "The interface's name, or a glob with *, ? and [...]. The first entry that matches an interface applies.",
+  ),
+  speed: scalar(RATE, readSpeed)
+    .optional()
+    .describe("The link's speed in bits per second, such as 10G. Default: what the kernel reports."),
+  systemReserved: scalar(RATE, parseRate)
+    .optional()
+    .describe("Bits per second, in each direction, that are kept from claims. Default: 0."),
+  maxPerClaim: scalar(RATE, readBound)
+    .optional()
+    .describe("The most that one claim may have in each direction, in bits per second. Default: no bound."),
+  numaNode: scalar("a NUMA node's number", readNumaNode)
+    .optional()
+    .describe("The NUMA node to publish for the interface. Default: what the kernel reports, if anything."),
+});
+
+const factor = (fallback: number) => scalar("a fraction such as 0.9", readFactor).prefault(fallback);
+
+export const bandwidthSettingsSchema = z
+  .strictObject({
+    enabled: z
+      .union([z.boolean(), z.enum(["true", "false"])], { error: "expected true or false" })
+      .transform((value) => value === true || value === "true")
+      .prefault(true)
+      .describe("Whether to offer bandwidth. Existing grants are enforced either way."),
+    egressFactor: factor(0.94).describe("The share of a link's speed that counts as its egress capacity."),
+    ingressFactor: factor(0.9).describe("The share of a link's speed that counts as its ingress capacity."),
+    interfaces: z
+      .array(interfaceSchema)
+      .prefault([])
+      .describe("The interfaces to offer. When empty: the physical and bonded NICs that report a speed."),
+  })
+  .describe("Bandwidth per NIC.");
+
+export type BandwidthSettings = z.output<typeof bandwidthSettingsSchema>;
+export type InterfaceRule = BandwidthSettings["interfaces"][number];
