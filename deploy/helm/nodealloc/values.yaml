@@ -66,3 +66,7 @@ extraEnv: []
 maxSurge: 10%
 # How long a new agent must stay Ready before the old one is stopped.
 minReadySeconds: 5
+
+test:
+  # In manage mode, `helm test` claims 128Mi. Turn this off where no node offers memory.
+  memoryClaim: true
