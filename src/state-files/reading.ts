@@ -133,7 +133,7 @@ export type ChecksumResult = "verified" | "mismatch" | "unverifiable";
 export interface Readable<S extends State = State> {
   readonly status: "readable";
   readonly kind: S["kind"];
-  /** The newest layout that the checksum confirms or, if none does, the likeliest by shape. */
+  /** The oldest layout that the checksum confirms or, if none does, the likeliest by shape. */
   readonly generation: string;
   /** Every layout that the checksum confirms, oldest first: some files are the same in several. */
   readonly confirmedGenerations: readonly string[];

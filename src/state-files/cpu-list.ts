@@ -1,0 +1,38 @@
+/** The kernel's own limit, and what keeps a short range from expanding without bound. */
+const MAX_CPUS = 8192;
+
+export type CpuRange = readonly [low: number, high: number];
+
+/** Reads a list such as `0-3,8` as kubelet does. `undefined` if it is not one. */
+export function parseCpuRanges(list: string): CpuRange[] | undefined {
+  if (list === "") return [];
+  const ranges: CpuRange[] = [];
+  for (const part of list.split(",")) {
+    const [, low, high = low] = /^\+?(\d+)(?:-\+?(\d+))?$/.exec(part) ?? [];
+    if (low === undefined || Number(low) > Number(high) || Number(high) >= MAX_CPUS) return undefined;
+    ranges.push([Number(low), Number(high)]);
+  }
+  return ranges;
+}
+
+/** The members of a list, ascending and without repeats. */
+export function parseCpuList(list: string): number[] | undefined {
+  const ranges = parseCpuRanges(list);
+  if (!ranges) return undefined;
+  const members: number[] = [];
+  for (const [low, high] of ranges.sort((a, b) => a[0] - b[0])) {
+    for (let cpu = Math.max(low, (members.at(-1) ?? -1) + 1); cpu <= high; cpu++) members.push(cpu);
+  }
+  return members;
+}
+
+/** Takes ascending members, and joins neighbours into ranges. */
+export function formatCpuList(members: readonly number[]): string {
+  const ranges: [number, number][] = [];
+  for (const member of members) {
+    const last = ranges.at(-1);
+    if (last?.[1] === member - 1) last[1] = member;
+    else ranges.push([member, member]);
+  }
+  return ranges.map(([low, high]) => (low === high ? `${low}` : `${low}-${high}`)).join(",");
+}
