@@ -29,5 +29,5 @@ export interface KubeletClaim extends ObjectRef {
   readonly devices: readonly string[];
 }
 
-/** Reads kubelet's DRA state file now. `undefined` when it is unreadable; a missing file lists nothing. */
+/** Reads kubelet's DRA state file now. `undefined` when it is unreadable or missing, since kubelet may remember more. */
 export type ReadKubeletClaims = () => Promise<readonly KubeletClaim[] | undefined>;

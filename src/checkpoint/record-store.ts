@@ -1,0 +1,137 @@
+import { createHash } from "node:crypto";
+import { dirname, join } from "node:path";
+import { hasCode, messageOf, NodeallocError } from "../errors.ts";
+import { type Decoded, decodeRecord, encodeRecord } from "./codec.ts";
+import { type Disk, realDisk } from "./disk.ts";
+import { groupCommit } from "./group-commit.ts";
+import type { ClaimRecord } from "./record.ts";
+import { type BadRecord, RECORD_SUFFIX, type RecordOwner, type Scan, scanRecords } from "./scan.ts";
+
+export const RECORDS_DIRECTORY = "claims";
+export const SET_ASIDE_DIRECTORY = "damaged";
+const STARTED_MARKER = "started";
+const TEMPORARY_SUFFIX = ".tmp";
+
+export interface Opened extends Scan {
+  /** `lost`: an agent has run on this state directory, yet its records' directory was gone. */
+  readonly directory: "found" | "new" | "lost";
+}
+
+/** One file a claim. Only the holder of the state lock may use it, and calls for one UID must not overlap. */
+export class RecordStore {
+  readonly #directory: string;
+  readonly #syncDirectory: () => Promise<void>;
+  /** Sound records on disk, which a rewrite must first read for fields that we do not know. */
+  readonly #sound = new Set<string>();
+  readonly #bad = new Map<string, BadRecord>();
+
+  constructor(
+    private readonly stateDir: string,
+    private readonly owner: RecordOwner,
+    private readonly disk: Disk = realDisk,
+  ) {
+    this.#directory = join(stateDir, RECORDS_DIRECTORY);
+    this.#syncDirectory = groupCommit(() => disk.syncDirectory(this.#directory));
+  }
+
+  /** A bad record stays where it is until it is replaced or removed, so a crash cannot make us forget the doubt. */
+  async open(): Promise<Opened> {
+    await this.disk.makeDirectory(this.stateDir);
+    const present = await this.disk.list(this.stateDir);
+    const hasRecords = present.includes(RECORDS_DIRECTORY);
+    const hasMarker = present.includes(STARTED_MARKER);
+    if (!hasRecords) await this.#makeDirectory();
+    // A full or read-only disk must not stop a start, so the housekeeping may fail.
+    await this.#tidy(hasMarker).catch(() => {});
+    const scan = await scanRecords(this.disk, this.#directory, this.owner);
+    for (const record of scan.records) this.#sound.add(record.claim.uid);
+    for (const record of scan.bad) this.#bad.set(record.uid, record);
+    return { ...scan, directory: hasRecords ? "found" : hasMarker ? "lost" : "new" };
+  }
+
+  /** Copies a bad record into `damaged/`, where nothing reads or removes it, and returns the copy's path. */
+  async setAside(record: BadRecord): Promise<string> {
+    const bytes = await this.disk.read(record.path);
+    const directory = join(this.stateDir, SET_ASIDE_DIRECTORY);
+    // Named by content, so an agent that keeps restarting makes one copy.
+    const path = join(directory, `${record.uid}.${createHash("sha256").update(bytes).digest("hex").slice(0, 8)}.json`);
+    await this.disk.makeDirectory(directory);
+    await this.disk.write(path, bytes);
+    await this.disk.syncDirectory(directory);
+    return path;
+  }
+
+  /** A record of a newer format is not overwritten: it stays as the claim's record until the claim is removed. */
+  async save(record: ClaimRecord): Promise<void> {
+    const { uid } = record.claim;
+    if (this.#bad.get(uid)?.kind === "newer") return;
+    const path = this.#pathOf(uid);
+    const temporary = path + TEMPORARY_SUFFIX;
+    try {
+      await this.#write(temporary, encodeRecord(record, await this.#previous(uid)));
+      await this.disk.rename(temporary, path);
+      this.#sound.add(uid);
+      this.#bad.delete(uid);
+      await this.#syncDirectory();
+    } catch (error) {
+      await this.disk.remove(temporary).catch(() => {});
+      throw new NodeallocError("unavailable", `cannot write the record ${path}: ${messageOf(error)}`, { cause: error });
+    }
+  }
+
+  async remove(uid: string): Promise<void> {
+    const path = this.#pathOf(uid);
+    try {
+      const bad = this.#bad.get(uid);
+      if (bad?.kind === "newer") await this.setAside(bad).catch(unlessMissing);
+      await this.disk.remove(path);
+      this.#sound.delete(uid);
+      this.#bad.delete(uid);
+      await this.#syncDirectory().catch(unlessMissing);
+    } catch (error) {
+      throw new NodeallocError("unavailable", `cannot remove the record ${path}: ${messageOf(error)}`, {
+        cause: error,
+      });
+    }
+  }
+
+  #pathOf(uid: string): string {
+    if (uid.includes("/")) throw new NodeallocError("invalid", `${JSON.stringify(uid)} is not a claim's UID`);
+    return join(this.#directory, uid + RECORD_SUFFIX);
+  }
+
+  async #previous(uid: string): Promise<Decoded | undefined> {
+    if (!this.#sound.has(uid)) return undefined;
+    // Memory has all that we know, so a file that has since become unreadable is simply replaced.
+    return this.disk.read(this.#pathOf(uid)).then(decodeRecord, () => undefined);
+  }
+
+  async #write(path: string, bytes: Buffer): Promise<void> {
+    try {
+      await this.disk.write(path, bytes);
+    } catch (error) {
+      unlessMissing(error);
+      await this.#makeDirectory();
+      await this.disk.write(path, bytes);
+    }
+  }
+
+  async #makeDirectory(): Promise<void> {
+    await this.disk.makeDirectory(this.#directory);
+    await this.disk.syncDirectory(this.stateDir);
+    await this.disk.syncDirectory(dirname(this.stateDir));
+  }
+
+  async #tidy(hasMarker: boolean): Promise<void> {
+    for (const name of await this.disk.list(this.#directory)) {
+      if (name.endsWith(TEMPORARY_SUFFIX)) await this.disk.remove(join(this.#directory, name));
+    }
+    if (hasMarker) return;
+    await this.disk.write(join(this.stateDir, STARTED_MARKER), Buffer.alloc(0));
+    await this.disk.syncDirectory(this.stateDir);
+  }
+}
+
+function unlessMissing(error: unknown): void {
+  if (!hasCode(error, "ENOENT")) throw error;
+}
