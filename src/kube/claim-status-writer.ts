@@ -1,0 +1,142 @@
+import { isDeepStrictEqual } from "node:util";
+import type { V1AllocatedDeviceStatus } from "@kubernetes/client-node";
+import type { ObjectRef } from "../claims/cluster.ts";
+import type { Logger } from "../logger.ts";
+import { DRIVER, qualifiedName } from "../names.ts";
+import type { ApiClient } from "./api-client.ts";
+import { hasStatus, unlessMissing } from "./api-error.ts";
+import { failure, type Health, HealthSource } from "./health.ts";
+import { claimsIn, objectPath } from "./paths.ts";
+import { Reconciler } from "./reconciler.ts";
+import { type Wire, type WireClaim, wireTime } from "./wire.ts";
+
+export interface DeviceCondition {
+  readonly type: string;
+  readonly status: "True" | "False" | "Unknown";
+  readonly reason: string;
+  readonly message: string;
+}
+
+/** All the conditions of one share of one of our devices. */
+export interface DeviceConditions {
+  readonly pool: string;
+  readonly device: string;
+  readonly shareId?: string;
+  readonly conditions: readonly DeviceCondition[];
+}
+
+type DeviceStatus = Wire<V1AllocatedDeviceStatus>;
+
+interface Wanted {
+  readonly claim: ObjectRef;
+  readonly devices: readonly DeviceConditions[];
+}
+
+// A starting pod goes through several states in a moment, and only the last is worth a write.
+const GATHER_MS = 500;
+const CONFLICT_ATTEMPTS = 3;
+const WRITTEN: Health = { ok: true, reason: "Written", message: "the claims' device conditions are up to date" };
+
+/** Writes conditions into our entries of claims' `status.devices`, in the background and only on change. */
+export class ClaimStatusWriter extends HealthSource {
+  private readonly client: ApiClient;
+  private readonly reconciler: Reconciler;
+  private readonly wanted = new Map<string, Wanted>();
+  private readonly pending = new Set<string>();
+
+  constructor({ client, logger }: { client: ApiClient; logger: Logger }) {
+    super("claim-status", logger, WRITTEN);
+    this.client = client;
+    this.reconciler = new Reconciler({
+      timing: client.timing,
+      gatherMs: GATHER_MS,
+      run: (signal) => this.drain(signal),
+    });
+  }
+
+  /** Costs nothing when it repeats the last call for this claim. */
+  set({ namespace, name, uid }: ObjectRef, devices: readonly DeviceConditions[]): void {
+    if (isDeepStrictEqual(this.wanted.get(uid)?.devices, devices)) return;
+    this.wanted.set(uid, { claim: { namespace, name, uid }, devices: structuredClone(devices) });
+    this.pending.add(uid);
+    this.reconciler.trigger();
+  }
+
+  /** Writes nothing: the server drops the entries when the claim is deallocated. */
+  forget(uid: string): void {
+    this.wanted.delete(uid);
+    this.pending.delete(uid);
+  }
+
+  start(): void {
+    this.reconciler.start();
+  }
+
+  stop(): void {
+    this.reconciler.stop();
+  }
+
+  private async drain(signal: AbortSignal): Promise<void> {
+    let first: { error: unknown; claim: ObjectRef } | undefined;
+    for (const uid of [...this.pending]) {
+      const wanted = this.wanted.get(uid);
+      if (!wanted) continue;
+      this.pending.delete(uid);
+      try {
+        await this.write(wanted, signal);
+      } catch (error) {
+        if (this.wanted.has(uid)) this.pending.add(uid);
+        signal.throwIfAborted();
+        first ??= { error, claim: wanted.claim };
+        // The rest would fare no better. This claim is now last, so it cannot starve them.
+        if (!hasStatus(error, 400, 409, 422)) break;
+      }
+    }
+    this.report(first ? failure(`write the status of claim ${qualifiedName(first.claim)}`, first.error) : WRITTEN);
+    if (first) throw first.error;
+  }
+
+  private async write({ claim: { namespace, name, uid }, devices }: Wanted, signal: AbortSignal): Promise<void> {
+    const path = objectPath(claimsIn(namespace), name);
+    for (let attempt = 1; ; attempt++) {
+      const claim = await this.client.find<WireClaim>(path, { signal });
+      if (claim?.metadata.uid !== uid) return;
+      const entries = withConditions(claim, devices, wireTime(Date.now()));
+      if (isDeepStrictEqual(entries, claim.status?.devices ?? [])) return;
+      // The patch replaces the whole list, so the version guards other drivers' entries.
+      const patch = {
+        metadata: { uid, resourceVersion: claim.metadata.resourceVersion },
+        status: { devices: entries },
+      };
+      try {
+        await unlessMissing(this.client.send("PATCH", `${path}/status`, patch, { signal }));
+        return;
+      } catch (error) {
+        if (!hasStatus(error, 409) || attempt === CONFLICT_ATTEMPTS) throw error;
+      }
+    }
+  }
+}
+
+/** Shares that the claim no longer has are left out: the server would refuse them. */
+function withConditions(claim: WireClaim, devices: readonly DeviceConditions[], now: string): DeviceStatus[] {
+  const entries = [...(claim.status?.devices ?? [])];
+  for (const { pool, device, shareId, conditions } of devices) {
+    const isThis = (other: Pick<DeviceStatus, "driver" | "pool" | "device" | "shareID">): boolean =>
+      other.driver === DRIVER &&
+      other.pool === pool &&
+      other.device === device &&
+      (other.shareID ?? undefined) === shareId;
+    if (!claim.status?.allocation?.devices?.results?.some(isThis)) continue;
+    const index = entries.findIndex(isThis);
+    const entry = entries[index] ?? { driver: DRIVER, pool, device, ...(shareId && { shareID: shareId }) };
+    entries[index < 0 ? entries.length : index] = {
+      ...entry,
+      conditions: conditions.map(({ type, status, reason, message }) => {
+        const same = entry.conditions?.find((old) => old.type === type && old.status === status);
+        return { type, status, reason, message, lastTransitionTime: same?.lastTransitionTime ?? now };
+      }),
+    };
+  }
+  return entries;
+}

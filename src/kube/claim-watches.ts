@@ -1,0 +1,136 @@
+import type { ClaimView, ObjectName } from "../claims/cluster.ts";
+import type { Logger } from "../logger.ts";
+import { qualifiedName } from "../names.ts";
+import type { ApiClient } from "./api-client.ts";
+import { hasStatus } from "./api-error.ts";
+import { toClaimView } from "./claim-view.ts";
+import type { WatchState } from "./health.ts";
+import { ObjectWatch } from "./object-watch.ts";
+import { claimsIn, DRA_API } from "./paths.ts";
+import { Reconciler } from "./reconciler.ts";
+import type { WireClaim } from "./wire.ts";
+
+export interface ClaimWatchesOptions {
+  readonly client: ApiClient;
+  readonly logger: Logger;
+  onChange(name: ObjectName): void;
+  /** `served` or `error` has changed. */
+  onState(): void;
+}
+
+type ClaimWatch = ObjectWatch<WireClaim, ClaimView>;
+
+/** One watch for each claim that somebody wants: claims cannot be selected by node. */
+export class ClaimWatches {
+  private readonly watches = new Map<string, { watch: ClaimWatch; users: number }>();
+  private readonly failing = new Set<ClaimWatch>();
+  private readonly discovery: Reconciler;
+  private apiServed = true;
+  private running = false;
+  private unsubscribe: (() => void) | undefined;
+
+  constructor(private readonly options: ClaimWatchesOptions) {
+    this.discovery = new Reconciler({ timing: options.client.timing, run: (signal) => this.discover(signal) });
+  }
+
+  /** False once the server has said that it lacks resource.k8s.io/v1. No claim is watched meanwhile. */
+  get served(): boolean {
+    return this.apiServed;
+  }
+
+  /** The failure of the watch that has been failing longest. */
+  get error(): unknown {
+    return this.failing.values().next().value?.error;
+  }
+
+  get size(): number {
+    return this.watches.size;
+  }
+
+  get(name: ObjectName): ClaimView | null | undefined {
+    return this.watches.get(qualifiedName(name))?.watch.value;
+  }
+
+  /** Watches the claim until the result has been called for every `hold` of it. */
+  hold({ namespace, name }: ObjectName): () => void {
+    const key = qualifiedName({ namespace, name });
+    const entry = this.watches.get(key) ?? { watch: this.create({ namespace, name }), users: 0 };
+    this.watches.set(key, entry);
+    entry.users++;
+    let released = false;
+    return () => {
+      if (released) return;
+      released = true;
+      if (--entry.users > 0) return;
+      entry.watch.stop();
+      this.watches.delete(key);
+      if (this.failing.delete(entry.watch)) this.options.onState();
+    };
+  }
+
+  /** The worst of all the watches. */
+  state(): WatchState {
+    const states = this.apiServed ? [...this.watches.values()].map(({ watch }) => watch.state()) : [];
+    return {
+      synced: states.every((state) => state.synced),
+      ageMs: states.reduce((oldest, state) => Math.max(oldest, state.ageMs), 0),
+      error: states.find((state) => state.error)?.error,
+    };
+  }
+
+  start(): void {
+    this.running = true;
+    this.unsubscribe ??= this.options.client.onReconnect(() => this.apiServed || this.discovery.trigger());
+    this.discovery.start();
+    this.startOrStopWatches();
+  }
+
+  stop(): void {
+    this.running = false;
+    this.unsubscribe?.();
+    this.unsubscribe = undefined;
+    this.discovery.stop();
+    this.startOrStopWatches();
+  }
+
+  private create(name: ObjectName): ClaimWatch {
+    const { client, logger, onChange, onState } = this.options;
+    const watch: ClaimWatch = new ObjectWatch({
+      client,
+      logger,
+      collection: claimsIn(name.namespace),
+      name: name.name,
+      convert: toClaimView,
+      onChange: () => onChange(name),
+      onError: () => {
+        if (watch.error) this.failing.add(watch);
+        else this.failing.delete(watch);
+        if (hasStatus(watch.error, 404)) this.discovery.trigger();
+        onState();
+      },
+    });
+    if (this.running && this.apiServed) watch.start();
+    return watch;
+  }
+
+  private async discover(signal: AbortSignal): Promise<void> {
+    const { client, onState } = this.options;
+    try {
+      await client.get(DRA_API, { signal, background: true });
+      this.apiServed = true;
+    } catch (error) {
+      if (!hasStatus(error, 404)) throw error;
+      this.apiServed = false;
+      this.discovery.triggerIn(client.timing.recheckMs);
+    }
+    this.startOrStopWatches();
+    onState();
+  }
+
+  private startOrStopWatches(): void {
+    for (const { watch } of this.watches.values()) {
+      if (this.running && this.apiServed) watch.start();
+      else watch.stop();
+    }
+  }
+}

@@ -1,0 +1,173 @@
+import type { ClaimView, Cluster, ClusterListener, ObjectName, PodView } from "../claims/cluster.ts";
+import { messageOf, NodeallocError } from "../errors.ts";
+import type { Logger } from "../logger.ts";
+import { qualifiedName } from "../names.ts";
+import type { ApiClient } from "./api-client.ts";
+import { toClaimView } from "./claim-view.ts";
+import { ClaimWatches } from "./claim-watches.ts";
+import { DRA_UNAVAILABLE, failure, type Health, HealthSource, starting, type WatchState } from "./health.ts";
+import { ListWatch } from "./list-watch.ts";
+import { Listeners } from "./listeners.ts";
+import { claimsIn, objectPath, PODS, podsIn, selecting } from "./paths.ts";
+import { toPodView } from "./pod-view.ts";
+import type { WireClaim, WireList, WireObject, WirePod } from "./wire.ts";
+
+const NOT_LISTED = starting("the first list of this node's pods");
+const WATCHING: Health = { ok: true, reason: "Watching", message: "watching this node's pods and their claims" };
+
+/** This node's pods and the claims that they name. Its cost does not depend on the rest of the cluster. */
+export class ClusterCache extends HealthSource implements Cluster {
+  private readonly client: ApiClient;
+  private readonly nodeName: string;
+  private readonly onThisNode: string;
+  private readonly podWatch: ListWatch<WirePod, PodView>;
+  private readonly claims: ClaimWatches;
+  private readonly listeners: Listeners<ClusterListener>;
+  private readonly podsByUid = new Map<string, PodView>();
+  private readonly podsByClaim = new Map<string, { uids: Set<string>; release: () => void }>();
+  private announcedList = false;
+
+  constructor({ client, nodeName, logger }: { client: ApiClient; nodeName: string; logger: Logger }) {
+    super("watches", logger, NOT_LISTED);
+    this.client = client;
+    this.nodeName = nodeName;
+    this.onThisNode = selecting({ "spec.nodeName": nodeName });
+    this.listeners = new Listeners(logger);
+    this.claims = new ClaimWatches({
+      client,
+      logger,
+      onChange: (name) => this.listeners.each((listener) => listener.claimChanged?.(name)),
+      onState: () => this.report(this.assess()),
+    });
+    this.podWatch = new ListWatch({
+      client,
+      logger,
+      path: PODS,
+      fieldSelector: this.onThisNode,
+      convert: toPodView,
+      onChange: (pod, previous) => this.podChanged(pod, previous),
+      onState: () => {
+        if (this.synced && !this.announcedList) {
+          this.announcedList = true;
+          this.listeners.each((listener) => listener.podsListed?.());
+        }
+        this.report(this.assess());
+      },
+    });
+  }
+
+  start(): void {
+    this.podWatch.start();
+    this.claims.start();
+  }
+
+  stop(): void {
+    this.podWatch.stop();
+    this.claims.stop();
+  }
+
+  watchStates(): { pods: WatchState; claims: WatchState; claimWatches: number } {
+    return { pods: this.podWatch.state(), claims: this.claims.state(), claimWatches: this.claims.size };
+  }
+
+  get synced(): boolean {
+    return this.podWatch.synced;
+  }
+
+  pod(uid: string): PodView | undefined {
+    return this.podsByUid.get(uid);
+  }
+
+  pods(): readonly PodView[] {
+    return [...this.podsByUid.values()];
+  }
+
+  podsNaming(claim: ObjectName): readonly PodView[] {
+    return [...(this.podsByClaim.get(qualifiedName(claim))?.uids ?? [])].flatMap((uid) => this.pod(uid) ?? []);
+  }
+
+  claim(name: ObjectName): ClaimView | null | undefined {
+    return this.claims.get(name);
+  }
+
+  follow(name: ObjectName): () => void {
+    return this.claims.hold(name);
+  }
+
+  subscribe(listener: ClusterListener): () => void {
+    return this.listeners.add(listener);
+  }
+
+  async readClaim({ namespace, name }: ObjectName, signal: AbortSignal): Promise<ClaimView | undefined> {
+    const claim = await this.client.find<WireClaim>(objectPath(claimsIn(namespace), name), { signal });
+    return claim === undefined ? undefined : converted("claim", claim, toClaimView);
+  }
+
+  async readPod({ namespace, name }: ObjectName, signal: AbortSignal): Promise<PodView | "elsewhere" | undefined> {
+    const pod = await this.client.find<WirePod>(objectPath(podsIn(namespace), name), { signal });
+    if (pod === undefined) return undefined;
+    const view = converted("pod", pod, toPodView);
+    return pod.spec?.nodeName === this.nodeName ? view : "elsewhere";
+  }
+
+  async listPods(signal: AbortSignal): Promise<readonly PodView[]> {
+    const list = await this.client.get<WireList<WirePod>>(PODS, { signal, query: { fieldSelector: this.onThisNode } });
+    return list.items.flatMap((pod) => {
+      try {
+        return [converted("pod", pod, toPodView)];
+      } catch (error) {
+        // Leaving out a pod that has claims would make them look unused.
+        if (pod.spec?.resourceClaims?.length || pod.status?.extendedResourceClaimStatus) throw error;
+        return [];
+      }
+    });
+  }
+
+  private podChanged(pod: PodView | undefined, previous: PodView | undefined): void {
+    const uid = (pod ?? previous)?.uid ?? "";
+    if (pod) this.podsByUid.set(uid, pod);
+    else this.podsByUid.delete(uid);
+
+    const named = claimsNamedBy(pod);
+    for (const [key, name] of named) {
+      const users = this.podsByClaim.get(key) ?? { uids: new Set<string>(), release: this.claims.hold(name) };
+      this.podsByClaim.set(key, users);
+      users.uids.add(uid);
+    }
+    const unused: (() => void)[] = [];
+    for (const key of claimsNamedBy(previous).keys()) {
+      const users = this.podsByClaim.get(key);
+      if (!users || named.has(key)) continue;
+      users.uids.delete(uid);
+      if (users.uids.size > 0) continue;
+      this.podsByClaim.delete(key);
+      unused.push(users.release);
+    }
+    // Listeners go first, so one that follows the claim of a deleted pod takes over its watch.
+    this.listeners.each((listener) => listener.podChanged?.(pod, previous));
+    for (const release of unused) release();
+  }
+
+  private assess(): Health {
+    if (this.podWatch.error) return failure("watch this node's pods", this.podWatch.error);
+    if (!this.synced) return NOT_LISTED;
+    if (!this.claims.served) return DRA_UNAVAILABLE;
+    return this.claims.error ? failure("watch a claim", this.claims.error) : WATCHING;
+  }
+}
+
+function claimsNamedBy(pod: PodView | undefined): Map<string, ObjectName> {
+  const names = pod?.claims.flatMap(({ claimName }) =>
+    claimName ? [{ namespace: pod.namespace, name: claimName }] : [],
+  );
+  return new Map(names?.map((name) => [qualifiedName(name), name]));
+}
+
+function converted<Raw extends WireObject, View>(kind: string, raw: Raw, convert: (raw: Raw) => View): View {
+  try {
+    return convert(raw);
+  } catch (cause) {
+    const name = `${raw?.metadata?.namespace}/${raw?.metadata?.name}`;
+    throw new NodeallocError("invalid", `cannot read ${kind} ${name}: ${messageOf(cause)}`, { cause });
+  }
+}

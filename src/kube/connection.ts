@@ -1,0 +1,99 @@
+import { type ClientHttp2Session, type ClientHttp2Stream, connect, type OutgoingHttpHeaders } from "node:http2";
+import { isIP } from "node:net";
+import { type ConnectionOptions, connect as connectTls, type TLSSocket } from "node:tls";
+import type { Timing } from "./timing.ts";
+
+// The server counts a stream until it has seen our reset, so its limit is not used in full.
+const USABLE_SHARE_OF_STREAMS = 0.9;
+const MAX_STREAMS = 250;
+
+/** One HTTP/2 connection that finds out for itself when it is dead. */
+export class Connection {
+  /** Resolves once the server has stated its stream limit. */
+  readonly ready: Promise<void>;
+  private readonly socket: TLSSocket;
+  private readonly session: ClientHttp2Session;
+  private streams = 0;
+  private limit = 0;
+  private retired = false;
+  private timer: NodeJS.Timeout;
+
+  constructor(server: URL, tls: ConnectionOptions, timing: Timing, onClose: () => void) {
+    const host = server.hostname.replace(/^\[|\]$/g, "");
+    // The socket is ours because a session ends its own politely, which a dead peer can hold up for minutes.
+    this.socket = connectTls({
+      host,
+      port: Number(server.port || 443),
+      ALPNProtocols: ["h2"],
+      ...(isIP(host) === 0 && { servername: host }),
+      ...tls,
+    });
+    this.session = connect(server.origin, { createConnection: () => this.socket });
+    this.timer = setTimeout(() => this.destroy(new Error(`no connection to ${server.host} in time`)), timing.connectMs);
+    this.ready = new Promise((resolve, reject) => {
+      this.socket.once("secureConnect", () => {
+        if (this.socket.alpnProtocol !== "h2") this.destroy(new Error(`${server.host} does not speak HTTP/2`));
+      });
+      this.session.on("remoteSettings", ({ maxConcurrentStreams = MAX_STREAMS }) => {
+        if (this.limit === 0) this.startPinging(timing.pingMs);
+        this.limit = Math.max(1, Math.min(Math.floor(maxConcurrentStreams * USABLE_SHARE_OF_STREAMS), MAX_STREAMS));
+        resolve();
+      });
+      const end = (error?: unknown): void => {
+        reject(error instanceof Error ? error : new Error(`${server.host} closed the connection`));
+        this.destroy();
+      };
+      this.session.on("error", end).on("close", end);
+      this.socket.on("error", end).once("close", () => {
+        end();
+        onClose();
+      });
+    });
+    this.session.on("goaway", () => this.retire());
+  }
+
+  get usable(): boolean {
+    return !this.retired && !this.session.closed && !this.session.destroyed;
+  }
+
+  get hasRoom(): boolean {
+    return this.usable && this.streams < this.limit;
+  }
+
+  open(headers: OutgoingHttpHeaders, body: string | undefined): ClientHttp2Stream {
+    const stream = this.session.request(headers, { endStream: body === undefined });
+    this.streams++;
+    stream.once("close", () => {
+      if (--this.streams === 0 && this.retired) this.destroy();
+    });
+    if (body !== undefined) stream.end(body);
+    return stream;
+  }
+
+  /** Takes no more streams, and closes when the last has ended. */
+  retire(): void {
+    this.retired = true;
+    if (this.streams === 0) this.destroy();
+  }
+
+  destroy(error?: Error): void {
+    clearTimeout(this.timer);
+    if (!this.session.destroyed) this.session.destroy(error);
+    // Not at once: this may run inside the session's own read of the socket.
+    setImmediate(() => this.socket.destroy());
+  }
+
+  private startPinging(intervalMs: number): void {
+    clearTimeout(this.timer);
+    let answered = true;
+    this.timer = setInterval(() => {
+      if (!answered) return this.destroy(new Error("the connection stopped answering pings"));
+      answered = false;
+      if (this.session.destroyed) return;
+      // A session that is draining after GOAWAY cancels pings; its streams have bounds of their own.
+      this.session.ping(() => {
+        answered = true;
+      });
+    }, intervalMs);
+  }
+}

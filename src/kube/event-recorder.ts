@@ -1,0 +1,169 @@
+import { randomBytes } from "node:crypto";
+import type { Notice, Notify } from "../claims/notice.ts";
+import type { Logger } from "../logger.ts";
+import { DRIVER } from "../names.ts";
+import type { ApiClient } from "./api-client.ts";
+import { hasStatus } from "./api-error.ts";
+import type { NodeWatch } from "./node-watch.ts";
+import { eventsIn, objectPath } from "./paths.ts";
+import { Reconciler } from "./reconciler.ts";
+import { wireTime } from "./wire.ts";
+
+export interface EventLimits {
+  /** Writes that may be made at once, and the time in which one more is earned. */
+  readonly burst: number;
+  readonly refillMs: number;
+  /** Repeats of a notice gather for this long after each write of it. */
+  readonly repeatMs: number;
+  /** Distinct notices remembered, written or not. */
+  readonly remembered: number;
+  /** Distinct notices of one object that may wait, so that one pod cannot crowd out the rest. */
+  readonly waitingPerObject: number;
+}
+
+const DEFAULT_LIMITS: EventLimits = {
+  burst: 50,
+  refillMs: 1000,
+  repeatMs: 30_000,
+  remembered: 500,
+  waitingPerObject: 20,
+};
+const MAX_MESSAGE_LENGTH = 1024;
+
+/** A notice and its repeats: one Event. */
+interface Series {
+  readonly notice: Notice;
+  /** Chosen once, so a create that is repeated after a lost answer makes no second Event. */
+  readonly name: string;
+  readonly firstAt: number;
+  lastAt: number;
+  count: number;
+  writtenCount: number;
+  dueAt: number;
+}
+
+/** Turns notices into Events, in the background and within bounds. */
+export class EventRecorder {
+  private readonly limits: EventLimits;
+  private readonly reconciler: Reconciler;
+  private readonly series = new Map<string, Series>();
+  private readonly waiting = new Set<Series>();
+  private tokens: number;
+  private tokensAt = performance.now();
+  private droppedCount = 0;
+
+  constructor(
+    private readonly options: { client: ApiClient; node: NodeWatch; logger: Logger; limits?: Partial<EventLimits> },
+  ) {
+    this.limits = { ...DEFAULT_LIMITS, ...options.limits };
+    this.tokens = this.limits.burst;
+    this.reconciler = new Reconciler({
+      timing: options.client.timing,
+      gatherMs: 50,
+      run: (signal) => this.drain(signal),
+      onError: (err) => options.logger.debug({ err }, "cannot write Events now"),
+    });
+  }
+
+  /** Notices that found no room, or that the server refused. */
+  get dropped(): number {
+    return this.droppedCount;
+  }
+
+  readonly notify: Notify = ({ type, reason, message, pod }) => {
+    const notice: Notice = {
+      type,
+      reason,
+      message: message.slice(0, MAX_MESSAGE_LENGTH),
+      pod: pod && { namespace: pod.namespace, name: pod.name, uid: pod.uid },
+    };
+    const key = JSON.stringify(notice);
+    const series = this.series.get(key) ?? this.begin(key, notice);
+    if (!series) {
+      this.droppedCount++;
+      return;
+    }
+    series.count++;
+    series.lastAt = Date.now();
+    if (this.waiting.has(series)) return;
+    this.waiting.add(series);
+    this.reconciler.trigger();
+  };
+
+  start(): void {
+    this.reconciler.start();
+  }
+
+  stop(): void {
+    this.reconciler.stop();
+  }
+
+  private begin(key: string, notice: Notice): Series | undefined {
+    const unwritten = [...this.waiting].filter(
+      (each) => each.writtenCount === 0 && each.notice.pod?.uid === notice.pod?.uid,
+    );
+    if (unwritten.length >= this.limits.waitingPerObject) return undefined;
+    if (this.series.size >= this.limits.remembered) {
+      const idle = [...this.series].find(([, each]) => !this.waiting.has(each));
+      if (!idle) return undefined;
+      this.series.delete(idle[0]);
+    }
+    const subject = (notice.pod?.name ?? this.options.node.name).slice(0, 200).replace(/[.-]+$/, "");
+    const name = `${subject}.${randomBytes(8).toString("hex")}`;
+    const series = { notice, name, firstAt: Date.now(), lastAt: 0, count: 0, writtenCount: 0, dueAt: 0 };
+    this.series.set(key, series);
+    return series;
+  }
+
+  private async drain(signal: AbortSignal): Promise<void> {
+    const { burst, refillMs, repeatMs } = this.limits;
+    while (this.waiting.size > 0) {
+      const now = performance.now();
+      this.tokens = Math.min(burst, this.tokens + (now - this.tokensAt) / refillMs);
+      this.tokensAt = now;
+      // New notices are due at 0, so they go before repeats, in their order of arrival.
+      const next = [...this.waiting].reduce((first, each) => (each.dueAt < first.dueAt ? each : first));
+      const wait = Math.max(next.dueAt - now, (1 - this.tokens) * refillMs);
+      if (wait > 0) return this.reconciler.triggerIn(wait);
+      this.tokens--;
+      const { count } = next;
+      try {
+        await this.write(next, signal);
+      } catch (err) {
+        // A namespace that is being deleted refuses Events, for one. Anything else may pass.
+        if (!hasStatus(err, 400, 403, 404, 422)) throw err;
+        this.droppedCount += count - next.writtenCount;
+        this.options.logger.warn({ err, reason: next.notice.reason }, "the API server refused an Event");
+      }
+      next.writtenCount = count;
+      next.dueAt = performance.now() + repeatMs;
+      if (next.count === count) this.waiting.delete(next);
+    }
+  }
+
+  private async write(series: Series, signal: AbortSignal): Promise<void> {
+    const { client, node } = this.options;
+    const { type, reason, message, pod } = series.notice;
+    const events = eventsIn(pod?.namespace ?? "default");
+    const progress = { count: series.count, lastTimestamp: wireTime(series.lastAt) };
+    const update = (): Promise<unknown> => client.send("PATCH", objectPath(events, series.name), progress, { signal });
+    const event = {
+      metadata: { name: series.name },
+      involvedObject: pod
+        ? { apiVersion: "v1", kind: "Pod", ...pod }
+        : { apiVersion: "v1", kind: "Node", name: node.name, uid: node.node?.uid ?? node.name },
+      type,
+      reason,
+      message,
+      source: { component: DRIVER, host: node.name },
+      reportingComponent: DRIVER,
+      reportingInstance: node.name,
+      firstTimestamp: wireTime(series.firstAt),
+      ...progress,
+    };
+    const create = (): Promise<unknown> => client.send("POST", events, event, { signal });
+    // Events expire, and a create whose answer was lost may have been made.
+    const [first, second, status] = series.writtenCount > 0 ? [update, create, 404] : [create, update, 409];
+    await first().catch((error: unknown) => (hasStatus(error, status) ? second() : Promise.reject(error)));
+  }
+}

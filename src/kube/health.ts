@@ -1,0 +1,75 @@
+import { messageOf } from "../errors.ts";
+import type { Logger } from "../logger.ts";
+import { ApiError } from "./api-error.ts";
+import { Listeners } from "./listeners.ts";
+
+/** How one part's dealings with the API server stand. It holds no clock, so it can go into a condition. */
+export interface Health {
+  readonly ok: boolean;
+  /** UpperCamelCase, and part of the API once released. */
+  readonly reason: string;
+  readonly message: string;
+}
+
+export interface WatchState {
+  /** A list has succeeded. Until then, an object's absence means nothing. */
+  readonly synced: boolean;
+  /** Since the last list, event or bookmark; before the first, since the start. */
+  readonly ageMs: number;
+  /** Why the last attempt failed, until one succeeds. */
+  readonly error?: string;
+}
+
+export function starting(waitingFor: string): Health {
+  return { ok: false, reason: "Starting", message: `waiting for ${waitingFor}` };
+}
+
+export function nodeMissing(name: string): Health {
+  return { ok: false, reason: "NodeMissing", message: `there is no Node named ${name}; check --node-name` };
+}
+
+export const DRA_UNAVAILABLE: Health = {
+  ok: false,
+  reason: "DraUnavailable",
+  message: "the API server does not serve resource.k8s.io/v1, which needs Kubernetes 1.34 or later",
+};
+
+/** `action` completes "cannot ...". */
+export function failure(action: string, error: unknown): Health {
+  const status = error instanceof ApiError ? error.status : undefined;
+  const reason = status === 0 ? "ApiUnreachable" : status === 401 || status === 403 ? "Forbidden" : "ApiError";
+  return {
+    ok: false,
+    reason,
+    message: `cannot ${action}: ${error instanceof ApiError ? error.detail : messageOf(error)}`,
+  };
+}
+
+/** A part that has a health, logs its changes and tells subscribers of them. */
+export abstract class HealthSource {
+  private readonly healthListeners: Listeners;
+
+  constructor(
+    private readonly part: string,
+    protected readonly logger: Logger,
+    private currentHealth: Health,
+  ) {
+    this.healthListeners = new Listeners(logger);
+  }
+
+  get health(): Health {
+    return this.currentHealth;
+  }
+
+  onHealthChange(listener: () => void): () => void {
+    return this.healthListeners.add(listener);
+  }
+
+  protected report(health: Health): void {
+    if (health.reason === this.currentHealth.reason && health.message === this.currentHealth.message) return;
+    this.currentHealth = health;
+    const level = health.reason === "Starting" ? "debug" : health.ok ? "info" : "warn";
+    this.logger[level]({ part: this.part, reason: health.reason }, health.message);
+    this.healthListeners.each((listener) => listener());
+  }
+}

@@ -1,0 +1,72 @@
+import type { Logger } from "../logger.ts";
+import type { ApiClient } from "./api-client.ts";
+import { failure, type Health, nodeMissing, starting, type WatchState } from "./health.ts";
+import { Listeners } from "./listeners.ts";
+import { ObjectWatch } from "./object-watch.ts";
+import { NODES } from "./paths.ts";
+import type { WireNode, WireObject } from "./wire.ts";
+
+export interface NodeView {
+  readonly uid: string;
+  readonly labels: Readonly<Record<string, string>>;
+}
+
+/** The Node that the agent runs on, which owns all that the agent creates. */
+export class NodeWatch {
+  readonly name: string;
+  private readonly watch: ObjectWatch<WireNode, NodeView>;
+  private readonly listeners: Listeners;
+
+  constructor({ client, nodeName, logger }: { client: ApiClient; nodeName: string; logger: Logger }) {
+    this.name = nodeName;
+    this.listeners = new Listeners(logger);
+    const tell = (): void => this.listeners.each((listener) => listener());
+    this.watch = new ObjectWatch({
+      client,
+      logger,
+      collection: NODES,
+      name: nodeName,
+      convert: ({ metadata }: WireNode) =>
+        Object.freeze({ uid: metadata.uid, labels: Object.freeze({ ...metadata.labels }) }),
+      onChange: tell,
+      onError: () => this.node === undefined && tell(),
+    });
+  }
+
+  /** `null` when there is no such Node, `undefined` when that is not known yet. */
+  get node(): NodeView | null | undefined {
+    return this.watch.value;
+  }
+
+  /** Why `node` is absent. */
+  get absence(): Health {
+    if (this.node === null) return nodeMissing(this.name);
+    return this.watch.error ? failure(`read Node ${this.name}`, this.watch.error) : starting(`Node ${this.name}`);
+  }
+
+  /** Calls back when `node` or `absence` has changed. */
+  subscribe(listener: () => void): () => void {
+    return this.listeners.add(listener);
+  }
+
+  watchState(): WatchState {
+    return this.watch.state();
+  }
+
+  start(): void {
+    this.watch.start();
+  }
+
+  stop(): void {
+    this.watch.stop();
+  }
+}
+
+/** Without `blockOwnerDeletion`, which would need the right to update Nodes' finalizers. */
+export function ownedByNode(name: string, uid: string): object[] {
+  return [{ apiVersion: "v1", kind: "Node", name, uid, controller: true }];
+}
+
+export function owningNodeUid({ metadata }: WireObject): string | undefined {
+  return metadata.ownerReferences?.find((owner) => owner.kind === "Node")?.uid;
+}

@@ -1,0 +1,43 @@
+import { NodeallocError } from "../errors.ts";
+import { DRIVER } from "../names.ts";
+
+export type Query = Readonly<Record<string, string | undefined>>;
+
+export const DRA_API = "/apis/resource.k8s.io/v1";
+export const SLICES = `${DRA_API}/resourceslices`;
+export const NODES = "/api/v1/nodes";
+export const PODS = "/api/v1/pods";
+export const NODE_ALLOCATION_VERSION = `${DRIVER}/v1alpha1`;
+export const NODE_ALLOCATIONS = `/apis/${NODE_ALLOCATION_VERSION}/nodeallocations`;
+export const ADMISSION_POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
+export const ADMISSION_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
+
+/** The path of one object in a collection. The name stays one segment, whatever it holds. */
+export function objectPath(collection: string, name: string): string {
+  if (/^\.{0,2}$/.test(name)) throw new NodeallocError("invalid", `${JSON.stringify(name)} is not an object's name`);
+  return `${collection}/${encodeURIComponent(name)}`;
+}
+
+export function podsIn(namespace: string): string {
+  return `${objectPath("/api/v1/namespaces", namespace)}/pods`;
+}
+
+export function eventsIn(namespace: string): string {
+  return `${objectPath("/api/v1/namespaces", namespace)}/events`;
+}
+
+export function claimsIn(namespace: string): string {
+  return `${objectPath(`${DRA_API}/namespaces`, namespace)}/resourceclaims`;
+}
+
+/** A field selector that matches these values exactly. */
+export function selecting(fields: Readonly<Record<string, string>>): string {
+  return Object.entries(fields)
+    .map(([field, value]) => `${field}=${value.replace(/[\\,=]/g, "\\$&")}`)
+    .join(",");
+}
+
+export function withQuery(path: string, query: Query = {}): string {
+  const pairs = Object.entries(query).filter((pair): pair is [string, string] => pair[1] !== undefined);
+  return pairs.length > 0 ? `${path}?${new URLSearchParams(pairs)}` : path;
+}

@@ -1,0 +1,86 @@
+import type { V1Container } from "@kubernetes/client-node";
+import type { PodClaim, PodContainer, PodView } from "../claims/cluster.ts";
+import { deepFreeze } from "../frozen.ts";
+import { parseQuantity } from "../quantity.ts";
+import type { Wire, WirePod } from "./wire.ts";
+
+const EXTENDED_RESOURCES_ALIAS = "extended-resources";
+const INT64_MAX = 2n ** 63n - 1n;
+
+export function toPodView(pod: WirePod): PodView {
+  const { metadata, spec, status } = pod;
+  if (!metadata.uid || !metadata.namespace || !spec) throw new Error("the pod has no UID, namespace or spec");
+  const staticUid = metadata.annotations?.["kubernetes.io/config.mirror"];
+  const statuses = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+  return deepFreeze({
+    namespace: metadata.namespace,
+    name: metadata.name,
+    uid: metadata.uid,
+    createdAt: Date.parse(metadata.creationTimestamp ?? "") || 0,
+    hostNetwork: spec.hostNetwork === true,
+    ...(staticUid && { staticUid }),
+    started: statuses.some((each) => Boolean(each.containerID || each.lastState?.terminated?.containerID)),
+    terminating: Boolean(metadata.deletionTimestamp),
+    finished: status?.phase === "Succeeded" || status?.phase === "Failed",
+    claims: claimsOf(pod),
+    containers: [
+      ...(spec.initContainers ?? []).map((each) =>
+        toContainer(pod, each, each.restartPolicy === "Always" ? "sidecar" : "init"),
+      ),
+      ...spec.containers.map((each) => toContainer(pod, each, "app")),
+    ],
+  });
+}
+
+export function claimsOf({ spec, status }: WirePod): PodClaim[] {
+  const claims = (spec?.resourceClaims ?? []).flatMap(({ name: alias, resourceClaimName }): PodClaim[] => {
+    const made = status?.resourceClaimStatuses?.find((each) => each.name === alias);
+    const claimName = resourceClaimName ?? made?.resourceClaimName;
+    if (claimName) return [{ alias, claimName }];
+    // A status without a name means that no claim was needed, and none will come.
+    return made ? [] : [{ alias }];
+  });
+  const claimName = status?.extendedResourceClaimStatus?.resourceClaimName;
+  return claimName ? [...claims, { alias: extendedAlias(spec), claimName }] : claims;
+}
+
+/** A pod may use the usual alias for a claim of its own, and the two must not be confused. */
+function extendedAlias(spec: WirePod["spec"]): string {
+  let alias = EXTENDED_RESOURCES_ALIAS;
+  for (let n = 2; spec?.resourceClaims?.some((claim) => claim.name === alias); n++) {
+    alias = `${EXTENDED_RESOURCES_ALIAS}-${n}`;
+  }
+  return alias;
+}
+
+function toContainer(pod: WirePod, { name, resources }: Wire<V1Container>, role: PodContainer["role"]): PodContainer {
+  const referenced = (resources?.claims ?? []).map(({ name: alias, request }) => ({
+    alias,
+    ...(request && { request }),
+  }));
+  const mapped = (pod.status?.extendedResourceClaimStatus?.requestMappings ?? [])
+    .filter((mapping) => mapping.containerName === name)
+    .map((mapping) => ({ alias: extendedAlias(pod.spec), request: mapping.requestName }));
+  return {
+    name,
+    role,
+    claims: [...referenced, ...mapped],
+    requests: memoryAmounts(resources?.requests),
+    limits: memoryAmounts(resources?.limits),
+  };
+}
+
+function memoryAmounts(amounts: Record<string, string> = {}): Record<string, bigint> {
+  return Object.fromEntries(
+    Object.entries(amounts)
+      .filter(([name]) => name === "memory" || name.startsWith("hugepages-"))
+      .map(([name, text]) => [name, clamped(text)]),
+  );
+}
+
+/** The server accepts a limit such as `1e200`, which must not hide the pod from us. */
+function clamped(text: string): bigint {
+  if (/^\d{61}|^[\d.]+e\+?\d{3}/i.test(text)) return INT64_MAX;
+  const value = parseQuantity(text);
+  return value > INT64_MAX ? INT64_MAX : value;
+}

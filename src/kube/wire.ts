@@ -1,0 +1,31 @@
+import type { ResourceV1ResourceClaim, V1Node, V1ObjectMeta, V1Pod, V1ResourceSlice } from "@kubernetes/client-node";
+
+/** A client-node model as it travels: times are strings, and `_int` and `_default` have their real names. */
+export type Wire<T> = T extends Date
+  ? string
+  : T extends readonly (infer Item)[]
+    ? Wire<Item>[]
+    : T extends object
+      ? { [Key in keyof T as Key extends `_${infer Name}` ? Name : Key]: Wire<T[Key]> }
+      : T;
+
+export interface WireObject {
+  readonly metadata: Wire<V1ObjectMeta> & { name: string; uid: string; resourceVersion: string };
+}
+
+export interface WireList<T> {
+  readonly metadata: { readonly resourceVersion: string; readonly continue?: string };
+  readonly items: readonly T[];
+}
+
+type Stored<T> = Omit<Wire<T>, "metadata"> & WireObject;
+
+export type WirePod = Stored<V1Pod>;
+export type WireNode = Stored<V1Node>;
+export type WireClaim = Stored<ResourceV1ResourceClaim>;
+export type WireSlice = Stored<V1ResourceSlice>;
+
+/** A time as the API server stores it, in whole seconds. */
+export function wireTime(milliseconds: number): string {
+  return new Date(milliseconds).toISOString().replace(/\.\d+Z$/, "Z");
+}
