@@ -1,0 +1,50 @@
+import { constants, readFileSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
+import { bytesText } from "./kinds.ts";
+
+/** Stands for `max`. cgroup v1 and kubelet spell "no limit" as figures at or above it. */
+const UNLIMITED = 2n ** 62n;
+
+/** `undefined` when the file or its cgroup is not there. Reads do not wait, so they are synchronous. */
+export function readText(file: string): string | undefined {
+  try {
+    return readFileSync(file, "utf8").trim();
+  } catch (cause) {
+    if (hasCode(cause, "ENOENT") || hasCode(cause, "ENODEV")) return undefined;
+    throw new NodeallocError("unavailable", `cannot read ${file}: ${messageOf(cause)}`, { cause });
+  }
+}
+
+export function readBytes(file: string): bigint | undefined {
+  const text = readText(file);
+  if (text === undefined) return undefined;
+  if (text === "max") return UNLIMITED;
+  if (!/^\d+$/.test(text)) throw new NodeallocError("unsupported", `${file} holds ${JSON.stringify(text)}, not bytes`);
+  return BigInt(text);
+}
+
+export function limitText(bytes: bigint): string {
+  return bytes >= UNLIMITED ? "unlimited" : bytesText(bytes);
+}
+
+/** Reads a list such as `0-1,8`. */
+export function readNodeList(file: string): number[] | undefined {
+  return readText(file)
+    ?.split(",")
+    .filter((range) => range !== "")
+    .flatMap((range) => {
+      const [first = 0, last = first] = range.split("-").map(Number);
+      return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
+    });
+}
+
+/** Never creates the file. A write can reclaim or migrate memory, so it stays off the event loop. */
+export async function writeValue(file: string, value: string | bigint): Promise<void> {
+  try {
+    await writeFile(file, String(value), { flag: constants.O_WRONLY | constants.O_TRUNC });
+  } catch (cause) {
+    const why = hasCode(cause, "EBUSY") ? "more than that is in use" : messageOf(cause);
+    throw new NodeallocError("unavailable", `cannot write ${value} to ${file}: ${why}`, { cause });
+  }
+}

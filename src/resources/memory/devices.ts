@@ -1,0 +1,76 @@
+import type { Grant } from "../../claims/claim-info.ts";
+import type { AllocatedDevice } from "../../claims/cluster.ts";
+import type { Capacity, Device } from "../../claims/device.ts";
+import { NodeallocError } from "../../errors.ts";
+import { parseQuantity } from "../../quantity.ts";
+import { excess, max, min } from "./arithmetic.ts";
+import { bytesText, isHugePages, MEBIBYTE, RESOURCE } from "./kinds.ts";
+import type { Pool } from "./pools.ts";
+
+const NUMA_NODE = "resource.kubernetes.io/numaNode";
+const DEFAULT_MEMORY = 256n * MEBIBYTE;
+/** With much less, the runtime itself is killed while it starts the container. */
+const LEAST_MEMORY = 16n * MEBIBYTE;
+/** How far a NUMA node's memory may fall short of its grants and still count as boot drift. */
+const DRIFT_ALLOWANCE = 64n * MEBIBYTE;
+
+/** Drift that crosses a rounding boundary must not turn a full device into an overcommitted one. */
+function totalOf(pool: Pool, granted: bigint): bigint {
+  if (isHugePages(pool.kind) || granted === 0n) return pool.steady;
+  const needed = granted + pool.systemReserved;
+  return needed <= pool.exact + DRIFT_ALLOWANCE ? max(pool.steady, needed) : pool.steady;
+}
+
+function policyOf(pool: Pool, allocatable: bigint): Capacity["policy"] {
+  const [usual, least] = isHugePages(pool.kind) ? [pool.step, pool.step] : [DEFAULT_MEMORY, LEAST_MEMORY];
+  const policy = { default: min(usual, allocatable), min: min(least, allocatable) };
+  // The API server refuses a step that leads past the capacity, as it would for a pool of one page.
+  return policy.min + pool.step <= allocatable ? { ...policy, step: pool.step } : policy;
+}
+
+/** `undefined` for a pool with nothing to give and nothing given. */
+export function deviceOf(pool: Pool, numa: boolean, granted: bigint): Device | undefined {
+  const total = totalOf(pool, granted);
+  const allocatable = excess(total, pool.systemReserved);
+  if (allocatable === 0n && granted === 0n) return undefined;
+  const shrunk = granted > max(total, pool.exact);
+  return {
+    name: pool.device,
+    resource: RESOURCE,
+    attributes: {
+      ...(isHugePages(pool.kind) ? { type: "hugepages", pageSize: bytesText(pool.step) } : { type: "memory" }),
+      ...(numa && { [NUMA_NODE]: pool.numaNode, "dra.net/numaNode": pool.numaNode }),
+    },
+    capacities: {
+      size: {
+        unit: "bytes",
+        total,
+        systemReserved: min(pool.systemReserved, total),
+        allocatable,
+        policy: policyOf(pool, allocatable),
+      },
+    },
+    ...(shrunk && { fault: `${pool.device} has shrunk to ${bytesText(total)}, and claims hold ${bytesText(granted)}` }),
+  };
+}
+
+/**
+ * Opaque parameters are left alone: memory has none, and those that a claim gives for its bandwidth reach all its
+ * requests unless it says otherwise.
+ */
+export function describeGrant(device: Device, allocated: AllocatedDevice, amounts: Grant["amounts"]): Grant["details"] {
+  const { type, pageSize, [NUMA_NODE]: numaNode } = device.attributes;
+  const size = amounts.size ?? 0n;
+  const asks = `request ${allocated.request} asks for ${bytesText(size)} of ${device.name}`;
+  if (!allocated.adminAccess && size <= 0n) {
+    throw new NodeallocError("invalid", `${asks}; set capacity.requests.size above 0`);
+  }
+  if (!allocated.adminAccess && pageSize !== undefined && size % parseQuantity(String(pageSize)) !== 0n) {
+    throw new NodeallocError("invalid", `${asks}, which is not a whole number of ${pageSize} pages`);
+  }
+  return {
+    type: String(type),
+    ...(pageSize !== undefined && { pageSize: String(pageSize) }),
+    ...(numaNode !== undefined && { numaNode: String(numaNode) }),
+  };
+}

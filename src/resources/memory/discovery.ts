@@ -1,0 +1,81 @@
+import type { Finding, Inventory } from "../../claims/device.ts";
+import type { Holdings } from "../../claims/resource.ts";
+import { readNumaTopology } from "../../numa-topology.ts";
+import { sum } from "./arithmetic.ts";
+import { bytesOnDevice } from "./budgets.ts";
+import { Cgroups } from "./cgroups.ts";
+import { deviceOf } from "./devices.ts";
+import { bytesText, isHugePages } from "./kinds.ts";
+import { Kubepods } from "./kubepods.ts";
+import { type Pool, poolsOf } from "./pools.ts";
+import type { MemorySettings } from "./settings.ts";
+
+export interface DiscoveryOptions {
+  readonly settings: MemorySettings;
+  readonly sysfsDir: string;
+  /** Whether to hold back what cannot be enforced. */
+  readonly enforceableOnly: boolean;
+}
+
+export function discoverDevices(options: DiscoveryOptions, holdings: Holdings): Inventory & { pools: Pool[] } {
+  const topology = readNumaTopology(options.sysfsDir);
+  const cgroups = new Cgroups(options.sysfsDir);
+  const pools = poolsOf(topology, options.settings);
+  const withheld = new Map<string, { obstacle: Finding; names: string[] }>();
+
+  const devices = pools.flatMap((pool) => {
+    const granted = sum(holdings.claimsOn(pool.device).map((claim) => bytesOnDevice(claim, pool.device)));
+    const device = deviceOf(pool, topology.numa, granted);
+    if (!device) return [];
+    const obstacle = options.enforceableOnly ? cgroups.obstacle(pool.kind, topology.numa) : undefined;
+    if (!obstacle) return device;
+    withheld.set(obstacle.message, {
+      obstacle,
+      names: [...(withheld.get(obstacle.message)?.names ?? []), device.name],
+    });
+    return [];
+  });
+
+  const findings = [
+    ...[...withheld.values()].map(({ obstacle, names }) => ({
+      reason: obstacle.reason,
+      message: `not offering ${names.join(", ")}: ${obstacle.message}`,
+    })),
+    ...reservationFindings(options.settings, pools),
+    ...kubeletLimitFindings(cgroups, pools),
+  ];
+  return { devices, findings, pools };
+}
+
+function reservationFindings(settings: MemorySettings, pools: readonly Pool[]): Finding[] {
+  const absent = settings.systemReserved
+    .filter(({ numaNode }) => !pools.some((pool) => pool.numaNode === numaNode))
+    .map(({ numaNode }) => ({
+      reason: "ReservedNumaNodeAbsent",
+      message: `memory.systemReserved lists NUMA node ${numaNode}, which this machine does not have; it is ignored`,
+    }));
+  const excessive = pools
+    .filter((pool) => pool.systemReserved > pool.exact)
+    .map(({ device, systemReserved, steady }) => ({
+      reason: "ReservationExceedsCapacity",
+      message: `memory.systemReserved keeps back ${bytesText(systemReserved)} of ${device}, which has ${bytesText(steady)}`,
+    }));
+  return [...absent, ...excessive];
+}
+
+function kubeletLimitFindings(cgroups: Cgroups, pools: readonly Pool[]): Finding[] {
+  const filled = pools.filter((pool) => pool.exact > pool.systemReserved);
+  const kinds = [...new Set(filled.map((pool) => pool.kind).filter(isHugePages))];
+  const kubepods = kinds.length > 0 ? Kubepods.find(cgroups) : undefined;
+  return kinds.flatMap((kind) => {
+    const offered = sum(filled.filter((pool) => pool.kind === kind).map((pool) => pool.exact - pool.systemReserved));
+    const limit = kubepods?.limit(kind);
+    if (!limit || limit.bytes >= offered) return [];
+    return {
+      reason: "HugePagesLimitedByKubelet",
+      message:
+        `the pools have ${bytesText(offered)} of ${kind} to give, but ${limit.file} lets pods have ` +
+        `${bytesText(limit.bytes)}; restart kubelet if they grew after it started, or else raise memory.systemReserved`,
+    };
+  });
+}

@@ -1,0 +1,80 @@
+import { existsSync, readdirSync } from "node:fs";
+import { basename, join } from "node:path";
+import { max, min } from "./arithmetic.ts";
+import { readBytes, readText } from "./cgroup-files.ts";
+import { type Cgroups, hugetlbFile, hugetlbLimitFiles } from "./cgroups.ts";
+import type { HugePagesKind } from "./kinds.ts";
+
+const KUBEPODS = /^kubepods$|(^|-)kubepods\.slice$/;
+
+function subdirectories(directory: string): string[] {
+  try {
+    const entries = readdirSync(directory, { withFileTypes: true });
+    return entries.filter((entry) => entry.isDirectory()).map((entry) => join(directory, entry.name));
+  } catch {
+    // Cgroups come and go while we look.
+    return [];
+  }
+}
+
+/** The huge page counters of the cgroup under which kubelet keeps all pods. Admission has no runtime to ask. */
+export class Kubepods {
+  private constructor(
+    private readonly directory: string,
+    private readonly version: 1 | 2,
+  ) {}
+
+  /** Looks at the root, and one level down for a kubelet with a `cgroupRoot`, as in kind. */
+  static find(cgroups: Cgroups): Kubepods | undefined {
+    const named = (directory: string): boolean => KUBEPODS.test(basename(directory));
+    const top = subdirectories(cgroups.directory("hugetlb"));
+    const directory = top.find(named) ?? top.flatMap(subdirectories).find(named);
+    return directory === undefined ? undefined : new Kubepods(directory, cgroups.version);
+  }
+
+  /** What all pods together may have. Kubelet sets it when it starts, and does not follow a pool that grows. */
+  limit(kind: HugePagesKind): { file: string; bytes: bigint } | undefined {
+    const names = this.version === 2 ? hugetlbLimitFiles(kind, this.directory) : [hugetlbFile(kind, "limit_in_bytes")];
+    const limits = names.flatMap((name) => {
+      const file = join(this.directory, name);
+      const bytes = readBytes(file);
+      return bytes === undefined ? [] : { file, bytes };
+    });
+    return limits.sort((a, b) => Number(a.bytes - b.bytes))[0];
+  }
+
+  /** Bytes that a pod has touched on one NUMA node. Before Linux 5.17 the kernel tells only the pod's total. */
+  touched(podUid: string, kind: HugePagesKind, numaNode: number): bigint | undefined {
+    const total = this.counter(podUid, kind, "");
+    const directory = this.podDirectory(podUid);
+    if (total === undefined || directory === undefined) return undefined;
+    // On cgroup v1 the last line is the one that includes the pod's containers.
+    const byNode = readText(join(directory, hugetlbFile(kind, "numa_stat")))
+      ?.split("\n")
+      .at(-1);
+    const onNode = new RegExp(`\\bN${numaNode}=(\\d+)`).exec(byNode ?? "")?.[1];
+    return onNode === undefined ? total : min(BigInt(onNode), total);
+  }
+
+  /** Bytes that a pod has touched or reserved, on any node. */
+  committed(podUid: string, kind: HugePagesKind): bigint | undefined {
+    const touched = this.counter(podUid, kind, "");
+    return touched === undefined ? undefined : max(touched, this.counter(podUid, kind, "rsvd.") ?? 0n);
+  }
+
+  private counter(podUid: string, kind: HugePagesKind, prefix: "" | "rsvd."): bigint | undefined {
+    const directory = this.podDirectory(podUid);
+    const name = hugetlbFile(kind, `${prefix}${this.version === 2 ? "current" : "usage_in_bytes"}`);
+    return directory === undefined ? undefined : readBytes(join(directory, name));
+  }
+
+  private podDirectory(podUid: string): string | undefined {
+    const slice = /^(.*)\.slice$/.exec(basename(this.directory))?.[1];
+    const candidates = ["", "burstable", "besteffort"].map((qos) => {
+      if (slice === undefined) return join(this.directory, qos, `pod${podUid}`);
+      const parent = qos === "" ? slice : `${slice}-${qos}`;
+      return join(this.directory, qos && `${parent}.slice`, `${parent}-pod${podUid.replaceAll("-", "_")}.slice`);
+    });
+    return candidates.find((candidate) => existsSync(candidate));
+  }
+}

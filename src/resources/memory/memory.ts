@@ -1,0 +1,100 @@
+import type { ClaimInfo } from "../../claims/claim-info.ts";
+import type { Finding } from "../../claims/device.ts";
+import type { Notify } from "../../claims/notice.ts";
+import type { EnforcementMode, Holdings, Resource } from "../../claims/resource.ts";
+import { messageOf, NodeallocError } from "../../errors.ts";
+import type { Logger } from "../../logger.ts";
+import { qualifiedName } from "../../names.ts";
+import { budgetsOf } from "./budgets.ts";
+import { ClaimMounts } from "./claim-mounts.ts";
+import { describeGrant } from "./devices.ts";
+import { discoverDevices } from "./discovery.ts";
+import { MemoryEnforcer } from "./enforcer.ts";
+import { type Hugetlbfs, kernelHugetlbfs } from "./hugetlbfs.ts";
+import { isHugePages, type Kind, RESOURCE } from "./kinds.ts";
+import type { Pool } from "./pools.ts";
+import type { MemorySettings } from "./settings.ts";
+import { hugePageShortfall, memoryShortfall } from "./shortfalls.ts";
+
+export interface MemoryResourceOptions {
+  readonly settings: MemorySettings;
+  /** The host's /sys, with its cgroup mounts. */
+  readonly sysfsDir: string;
+  readonly stateDir: string;
+  readonly enforcement: EnforcementMode;
+  /** Whether kubelet's memory manager has the `Static` policy. Asked each time. */
+  readonly kubeletOwnsMemory: () => boolean;
+  readonly notify: Notify;
+  readonly log: Logger;
+  /** The kernel's by default. */
+  readonly hugetlbfs?: Hugetlbfs;
+}
+
+const STATIC_POLICY: Finding = {
+  reason: "MemoryManagerStatic",
+  message:
+    "kubelet's memory manager has the Static policy and pins memory itself, so no memory or huge pages are offered; " +
+    "set kubelet's memoryManagerPolicy to None, or memory.enabled to false",
+};
+
+/** Memory and huge pages by NUMA node. Does no I/O until it is called. */
+export function createMemoryResource(options: MemoryResourceOptions): Resource {
+  const { settings, sysfsDir, kubeletOwnsMemory } = options;
+  const mounts = new ClaimMounts(options.stateDir, options.hugetlbfs ?? kernelHugetlbfs);
+  /** As last discovered. They name the devices to ask about; huge page figures are read afresh. */
+  let pools: readonly Pool[] = [];
+
+  const holdersOf = (kind: Kind, holdings: Holdings): ClaimInfo[] => {
+    const claims = pools.filter((pool) => pool.kind === kind).flatMap((pool) => holdings.claimsOn(pool.device));
+    return [...new Map(claims.map((claim) => [claim.uid, claim])).values()];
+  };
+
+  const reviewKind = (kind: Kind, holdings: Holdings): Finding | undefined => {
+    const claims = holdersOf(kind, holdings);
+    if (claims.length === 0) return undefined;
+    const demand = { claims, pods: holdings.pods() };
+    try {
+      return isHugePages(kind) ? hugePageShortfall(options, kind, demand) : memoryShortfall(pools, demand);
+    } catch (error) {
+      return { reason: "HugePagesUnreadable", message: messageOf(error) };
+    }
+  };
+
+  return {
+    name: RESOURCE,
+    sharedByPods: false,
+    enforcer: new MemoryEnforcer({ ...options, mounts }),
+    describe: describeGrant,
+
+    async discover(holdings) {
+      if (!settings.enabled || kubeletOwnsMemory()) {
+        pools = [];
+        return { devices: [], findings: settings.enabled ? [STATIC_POLICY] : [] };
+      }
+      const found = discoverDevices(
+        { settings, sysfsDir, enforceableOnly: options.enforcement === "required" },
+        holdings,
+      );
+      pools = found.pools;
+      return { devices: found.devices, findings: found.findings };
+    },
+
+    admit(claim, holdings) {
+      const kinds = new Set(budgetsOf(claim).map((budget) => budget.kind));
+      const refusal = (kind: string, { message }: Finding): string =>
+        `cannot grant ${kind} to claim ${qualifiedName(claim)}: ${message}`;
+      // The policy may have changed since the last discovery.
+      if (kinds.size > 0 && kubeletOwnsMemory()) {
+        throw new NodeallocError("unsupported", refusal([...kinds].join(" or "), STATIC_POLICY));
+      }
+      for (const kind of [...kinds].filter(isHugePages)) {
+        const claims = [...holdersOf(kind, holdings).filter(({ uid }) => uid !== claim.uid), claim];
+        const shortfall = hugePageShortfall(options, kind, { claims, pods: holdings.pods(), candidate: claim });
+        if (shortfall) throw new NodeallocError("shortage", refusal(kind, shortfall));
+      }
+    },
+
+    review: (holdings) =>
+      [...new Set(pools.map((pool) => pool.kind))].flatMap((kind) => reviewKind(kind, holdings) ?? []),
+  };
+}

@@ -1,0 +1,90 @@
+import type { ClaimInfo, ContainerUse } from "../../claims/claim-info.ts";
+import type { ObjectRef } from "../../claims/cluster.ts";
+import type { ClaimedPod, Container } from "../../claims/enforcer.ts";
+import { NodeallocError } from "../../errors.ts";
+import { qualifiedName } from "../../names.ts";
+import { max, min, sum } from "./arithmetic.ts";
+import { type Budget, boundContainers, budgetsOf } from "./budgets.ts";
+import { type HugePagesKind, isHugePages } from "./kinds.ts";
+import { memoryShares } from "./memory-shares.ts";
+import { statedBeyond } from "./phases.ts";
+
+export type HugePageLimits = ReadonlyMap<HugePagesKind, bigint>;
+
+export interface ContainerPlan {
+  /** The budgets that bind it. */
+  readonly budgets: readonly Budget[];
+  /** The most memory that it may have; absent when no memory grant binds it. */
+  readonly memoryShare?: bigint;
+  /** The memory limit in its own spec. */
+  readonly statedMemory?: bigint;
+  /** In order; empty when it is not pinned. */
+  readonly numaNodes: readonly number[];
+  readonly hugePages: HugePageLimits;
+}
+
+/** What the kernel should hold for one pod. A pure function of its claims. */
+export interface PodPlan {
+  readonly budgets: readonly Budget[];
+  /** The limits of the pod's own cgroup, for each size that it was granted. */
+  readonly hugePages: HugePageLimits;
+  /** A name that the spec lacks is an ephemeral container's, which no grant binds. */
+  container(name: string): ContainerPlan;
+}
+
+export function planPod({ sandbox, claims }: ClaimedPod): PodPlan {
+  const { uid } = sandbox.pod;
+  const containers = claims.map((claim) => specOf(claim, sandbox.pod))[0] ?? [];
+  const budgets = claims.toSorted((a, b) => a.uid.localeCompare(b.uid, "en")).flatMap(budgetsOf);
+  const kinds = [...new Set(budgets.map((budget) => budget.kind).filter(isHugePages))];
+  const shares = memoryShares(
+    containers,
+    budgets
+      .filter((budget) => budget.kind === "memory")
+      .map((budget) => ({ bytes: budget.bytes, members: boundContainers(budget, uid) })),
+  );
+
+  const podLimit = (kind: HugePagesKind): bigint => {
+    const alike = budgets.filter((budget) => budget.kind === kind);
+    return granted(alike, kind) + statedBeyond(alike, { uid, containers }, ({ limits }) => limits[kind] ?? 0n);
+  };
+
+  return {
+    budgets,
+    hugePages: new Map(kinds.map((kind) => [kind, podLimit(kind)])),
+    container(name) {
+      const binding = budgets.filter((budget) => boundContainers(budget, uid).includes(name));
+      const stated = containers.find((container) => container.name === name)?.limits ?? {};
+      return {
+        budgets: binding,
+        memoryShare: shares.get(name),
+        statedMemory: stated.memory || undefined,
+        numaNodes: numaNodesOf(binding),
+        // Unbound containers get a limit too: with the pod's raised, they could otherwise take the pages unpinned.
+        hugePages: new Map(kinds.map((kind) => [kind, max(granted(binding, kind), stated[kind] ?? 0n)])),
+      };
+    },
+  };
+}
+
+/** An update that does not concern memory carries no limit, and must not lift the one in the spec. */
+export function memoryLimitOf({ memoryShare, statedMemory }: ContainerPlan, container: Container): bigint | undefined {
+  return memoryShare && min(memoryShare, container.memoryLimit || (statedMemory ?? memoryShare));
+}
+
+export function numaNodesOf(budgets: readonly Budget[]): number[] {
+  return [...new Set(budgets.flatMap((budget) => budget.numaNodes))].sort((a, b) => a - b);
+}
+
+function granted(budgets: readonly Budget[], kind: HugePagesKind): bigint {
+  return sum(budgets.filter((budget) => budget.kind === kind).map((budget) => budget.bytes));
+}
+
+function specOf(claim: ClaimInfo, pod: ObjectRef): readonly ContainerUse[] {
+  const containers = claim.pods.find(({ uid }) => uid === pod.uid)?.containers;
+  if (containers?.length) return containers;
+  throw new NodeallocError(
+    "unavailable",
+    `the record of claim ${qualifiedName(claim)} does not list the containers of pod ${qualifiedName(pod)} yet`,
+  );
+}

@@ -1,0 +1,76 @@
+import type { ClaimInfo } from "../../claims/claim-info.ts";
+import type { PodView } from "../../claims/cluster.ts";
+import { qualifiedName } from "../../names.ts";
+import { excess, min, sum } from "./arithmetic.ts";
+import { budgetsOf } from "./budgets.ts";
+import { bytesText, type Kind } from "./kinds.ts";
+import { statedBeyond } from "./phases.ts";
+
+/** A pod, or a claim without one, and the bytes that it has been promised. */
+export interface Promised {
+  readonly name: string;
+  /** The UID in the name of its cgroup. */
+  readonly cgroupUid: string;
+  /** False when it is known to have used nothing yet. */
+  readonly mayHaveStarted: boolean;
+  readonly claims: readonly ClaimInfo[];
+  /** Through claims. */
+  readonly granted: bigint;
+  /** Through its own `resources`, beyond that. */
+  readonly requested: bigint;
+}
+
+/** Who has been promised this kind of memory, through claims or as an ordinary request. */
+export function promisesOf(kind: Kind, claims: readonly ClaimInfo[], pods: readonly PodView[]): Promised[] {
+  const views = new Map(pods.map((pod) => [pod.uid, pod]));
+  const claimsByUser = new Map<string, ClaimInfo[]>(pods.map((pod) => [pod.uid, []]));
+  for (const claim of claims) {
+    // One pod at a time runs on a claim; others that name it are waiting.
+    const user = claim.pods.find(({ uid }) => views.get(uid)?.started) ?? claim.pods[0];
+    const key = user?.uid ?? claim.uid;
+    claimsByUser.set(key, [...(claimsByUser.get(key) ?? []), claim]);
+  }
+  return [...claimsByUser].flatMap(([uid, held]) => {
+    const pod = views.get(uid);
+    const budgets = held.flatMap(budgetsOf).filter((budget) => budget.kind === kind);
+    const granted = sum(budgets.map((budget) => budget.bytes));
+    const requested = pod ? statedBeyond(budgets, pod, (c) => c.requests[kind] ?? c.limits[kind] ?? 0n) : 0n;
+    const named = pod ?? held[0];
+    if (!named || granted + requested === 0n) return [];
+    const mayHaveStarted = pod?.started ?? true;
+    return {
+      name: qualifiedName(named),
+      cgroupUid: pod?.staticUid ?? uid,
+      mayHaveStarted,
+      claims: held,
+      granted,
+      requested,
+    };
+  });
+}
+
+export interface Drawing {
+  readonly promised: bigint;
+  /** What it has taken of that; absent when the kernel does not say. */
+  readonly taken: bigint | undefined;
+}
+
+/**
+ * Splits the pages in use between those who were promised them and outsiders, and says what is still to be taken.
+ * A holder whose use cannot be measured is taken to be behind the pages in use, so that they never count twice.
+ */
+export function outstanding(drawings: readonly Drawing[], inUse: bigint): { owed: bigint; outsiders: bigint } {
+  const measured = sum(drawings.map(({ promised, taken }) => min(promised, taken ?? 0n)));
+  const unmeasured = sum(drawings.map(({ promised, taken }) => (taken === undefined ? promised : 0n)));
+  const ours = min(measured + unmeasured, inUse);
+  return { owed: excess(sum(drawings.map(({ promised }) => promised)), ours), outsiders: inUse - ours };
+}
+
+/** Names the largest few ordinary requests. */
+export function listRequests(promises: readonly Promised[]): string {
+  const largest = promises
+    .filter(({ requested }) => requested > 0n)
+    .sort((a, b) => Number(b.requested - a.requested) || a.name.localeCompare(b.name, "en"));
+  const named = largest.slice(0, 3).map(({ name, requested }) => `${name} ${bytesText(requested)}`);
+  return [...named, ...(largest.length > 3 ? [`${largest.length - 3} more`] : [])].join(", ");
+}

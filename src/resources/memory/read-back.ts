@@ -1,0 +1,134 @@
+import { existsSync } from "node:fs";
+import type { ClaimInfo } from "../../claims/claim-info.ts";
+import type { Finding } from "../../claims/device.ts";
+import type { ClaimedPod, Container, Verdict } from "../../claims/enforcer.ts";
+import { messageOf } from "../../errors.ts";
+import type { Budget } from "./budgets.ts";
+import { cgroupPath } from "./cgroup-path.ts";
+import type { Cgroups, Controller } from "./cgroups.ts";
+import { holdMemoryLimit, holdNumaNodes } from "./container-cgroup.ts";
+import { bytesText, isHugePages } from "./kinds.ts";
+import { checkRoomAbove, holdHugePageLimits } from "./pod-cgroup.ts";
+import { memoryLimitOf, numaNodesOf, type PodPlan } from "./pod-plan.ts";
+
+/** One fact that the kernel must agree with. */
+interface Check {
+  /** The budgets that are not enforced when it fails. */
+  readonly budgets: readonly Budget[];
+  readonly reason: string;
+  /** Resolves to whether it repaired something, and throws when the kernel disagrees even then. */
+  run(): Promise<boolean>;
+}
+
+export interface ReadBackContext {
+  readonly cgroups: Cgroups;
+  /** False while kubelet's memory manager owns `cpuset.mems`. */
+  readonly mayPin: boolean;
+}
+
+export async function readBackPod(
+  context: ReadBackContext,
+  pod: ClaimedPod,
+  plan: PodPlan,
+): Promise<Map<string, Verdict>> {
+  const failures = new Map<Budget, Finding>();
+  const repaired = new Set<Budget>();
+  for (const budget of plan.budgets) {
+    const obstacle = context.cgroups.obstacle(budget.kind, budget.numaNodes.length > 0);
+    if (obstacle) failures.set(budget, obstacle);
+  }
+
+  const checks = [
+    ...podChecks(context, pod, plan),
+    ...pod.containers.flatMap((container) => containerChecks(context, container, plan)),
+  ];
+  for (const { budgets, reason, run } of checks) {
+    try {
+      if (await run()) for (const budget of budgets) repaired.add(budget);
+    } catch (error) {
+      for (const budget of budgets) failures.set(budget, failures.get(budget) ?? { reason, message: messageOf(error) });
+    }
+  }
+
+  const verdictOf = (claim: ClaimInfo): Verdict => {
+    const budgets = plan.budgets.filter((budget) => budget.claim === claim);
+    const failure = budgets.map((budget) => failures.get(budget)).find(Boolean);
+    return {
+      enforced: !failure,
+      ...(failure ?? { reason: "Enforced", message: budgets.map(describe).join("; ") }),
+      ...(budgets.some((budget) => repaired.has(budget)) && { repaired: true }),
+    };
+  };
+  return new Map(pod.claims.map((claim) => [claim.uid, verdictOf(claim)]));
+}
+
+function describe(budget: Budget): string {
+  const nodes = numaNodesOf([budget]);
+  return `${bytesText(budget.bytes)} of ${budget.kind}${nodes.length > 0 ? ` on NUMA node ${nodes.join(",")}` : ""}`;
+}
+
+function hugePageBudgets({ cgroups }: ReadBackContext, plan: PodPlan): Budget[] {
+  return plan.budgets.filter(({ kind }) => isHugePages(kind) && !cgroups.obstacle(kind, false));
+}
+
+function podChecks(context: ReadBackContext, { sandbox }: ClaimedPod, plan: PodPlan): Check[] {
+  const { cgroups } = context;
+  const budgets = hugePageBudgets(context, plan);
+  if (budgets.length === 0) return [];
+  const checkRoom = async (): Promise<boolean> => {
+    checkRoomAbove(cgroups, cgroupPath(sandbox.cgroupParent), plan.hugePages);
+    return false;
+  };
+  return [
+    {
+      budgets,
+      reason: "HugePageLimitNotSet",
+      run: () => holdHugePageLimits(cgroups.directory("hugetlb", cgroupPath(sandbox.cgroupParent)), plan.hugePages),
+    },
+    { budgets, reason: "HugePagesBlocked", run: checkRoom },
+  ];
+}
+
+function containerChecks(context: ReadBackContext, container: Container, plan: PodPlan): Check[] {
+  const { cgroups, mayPin } = context;
+  const planned = plan.container(container.name);
+  const { memoryShare, numaNodes, hugePages } = planned;
+
+  const check = (
+    controller: Controller,
+    budgets: readonly Budget[],
+    reason: string,
+    hold: (path: string) => Promise<boolean>,
+  ): Check[] => {
+    if (budgets.length === 0 || cgroups.lacks(controller)) return [];
+    const run = async (): Promise<boolean> => {
+      const path = cgroupPath(container.cgroupsPath);
+      try {
+        return await hold(path);
+      } catch (cause) {
+        if (hasExited(container, cgroups.directory(controller, path))) return false;
+        throw new Error(`container ${container.name}: ${messageOf(cause)}`, { cause });
+      }
+    };
+    return [{ budgets, reason, run }];
+  };
+
+  const memory = planned.budgets.filter((budget) => budget.kind === "memory");
+  const pinned = planned.budgets.filter((budget) => budget.numaNodes.length > 0);
+  return [
+    ...check("memory", memory, "MemoryLimitNotSet", (path) =>
+      holdMemoryLimit(cgroups, path, memoryShare ?? 0n, memoryLimitOf(planned, container) ?? 0n),
+    ),
+    ...check("cpuset", pinned, mayPin ? "NotPinned" : "MemoryManagerStatic", (path) =>
+      holdNumaNodes(cgroups, path, numaNodes, mayPin),
+    ),
+    ...check("hugetlb", hugePageBudgets(context, plan), "HugePageLimitNotSet", (path) =>
+      holdHugePageLimits(cgroups.directory("hugetlb", path), hugePages),
+    ),
+  ];
+}
+
+/** A process that lives on without the cgroup has not exited: it is somewhere that we cannot check, as in a VM. */
+function hasExited({ pid }: Container, directory: string): boolean {
+  return !existsSync(directory) && !(pid && existsSync(`/proc/${pid}`));
+}
