@@ -1,4 +1,6 @@
-import type { ClaimReader } from "../claims/claim-reader.ts";
+/** Joins the claim cache, CDI, NRI and each resource's Enforcer. It knows no resource by name. */
+import type { ClaimInfo } from "../claims/claim-info.ts";
+import type { ClaimReader, HeldClaim } from "../claims/claim-reader.ts";
 import type { Verdict } from "../claims/enforcer.ts";
 import type { Notify } from "../claims/notice.ts";
 import type { Effects } from "../claims/ports.ts";
@@ -9,6 +11,17 @@ import { ClaimFiles } from "../runtime/cdi/claim-files.ts";
 import { AgentGate } from "../runtime/cdi/gates.ts";
 import { ClaimEffects } from "./claim-effects.ts";
 import { KeyedLock } from "./keyed-lock.ts";
+import { DEFAULT_PACE, type PatrolPace } from "./patrol.ts";
+import { PodLimits } from "./pod-limits.ts";
+import { PodTable } from "./pod-table.ts";
+import { PodTracker } from "./pod-tracker.ts";
+import { Reporter } from "./reporter.ts";
+import { type Availability, RuntimeLink } from "./runtime-link.ts";
+import { StartGuard } from "./start-guard.ts";
+import { failed } from "./verdicts.ts";
+import { until } from "./waiting.ts";
+
+export type { Availability };
 
 export interface EnforcementOptions {
   readonly mode: EnforcementMode;
@@ -18,14 +31,12 @@ export interface EnforcementOptions {
   readonly nriSocket: string;
   readonly notify: Notify;
   readonly log: Logger;
+  /** How long NRI may be away before that is reported. The default, 10 s, covers a restart of the runtime. */
+  readonly connectingMs?: number;
+  readonly pace?: PatrolPace;
 }
 
-export interface Availability {
-  readonly ready: boolean;
-  readonly reason: "NriSynchronized" | "EnforcementOff" | "NriConnecting" | "NriUnavailable";
-  readonly message: string;
-}
-
+/** Each only rises. */
 export interface EnforcementCounters {
   readonly driftRepairs: number;
   readonly refusals: number;
@@ -34,37 +45,180 @@ export interface EnforcementCounters {
 }
 
 export interface Enforcement extends Effects {
+  /** Once the lock is held and the records are restored. Never waits for NRI. `ensure` and `remove` work before it. */
   start(claims: ClaimReader): Promise<void>;
+  /** Closes the gate, and leaves all kernel state and files. */
   stop(): Promise<void>;
   availability(): Availability;
+  /** `undefined` while no pod runs on the claim, and until its first read-back. */
   verdictOf(claimUid: string): Verdict | undefined;
+  /** Calls back with a UID when that claim's verdict may have changed, and without one when availability has. */
   subscribe(listener: (claimUid?: string) => void): () => void;
+  /** Removes files and kernel state that belong to no protected claim, and returns what it removed. */
   sweep(): Promise<readonly string[]>;
   counters(): EnforcementCounters;
 }
 
+const OFF: Availability = { ready: true, reason: "EnforcementOff", message: "grants are counted and not enforced" };
+
 export function createEnforcement(options: EnforcementOptions): Enforcement {
-  if (options.mode !== "none") throw new NodeallocError("unsupported", "only `enforcement: none` is available");
-  const effects = new ClaimEffects({ ...options, files: new ClaimFiles(options), lock: new KeyedLock() });
-  let reader: ClaimReader | undefined;
-  return {
-    async start(claims) {
-      reader = claims;
-      new AgentGate(options.stateDir).close();
-    },
-    stop: async () => {},
-    whenReady: async () => {},
-    ensure: (claim) => effects.ensure(claim),
-    withdraw: (uid) => effects.withdraw(uid),
-    remove: (uid, claim) => effects.remove(uid, claim),
-    hasLiveSandbox: () => false,
-    availability: () => ({ ready: true, reason: "EnforcementOff", message: "Grants are counted and not enforced." }),
-    verdictOf: () => undefined,
-    subscribe: () => () => {},
-    async sweep() {
-      const claims = reader;
-      return claims ? effects.sweep(() => claims.protectedUids()) : [];
-    },
-    counters: () => ({ driftRepairs: 0, refusals: 0, lapses: 0, reconnects: 0 }),
-  };
+  return new NodeEnforcement(options);
+}
+
+class NodeEnforcement implements Enforcement {
+  readonly #listeners = new Set<(claimUid?: string) => void>();
+  readonly #lock = new KeyedLock();
+  readonly #files: ClaimFiles;
+  readonly #effects: ClaimEffects;
+  readonly #pods: PodTable;
+  readonly #reporter: Reporter;
+  readonly #link: RuntimeLink;
+  /** The pods, by claim, that have been told that NRI is away. */
+  readonly #toldOfOutage = new Map<string, Set<string>>();
+  #claims: ClaimReader | undefined;
+  #tracker: PodTracker | undefined;
+  #unsubscribe: (() => void) | undefined;
+  #catchUp: NodeJS.Immediate | undefined;
+
+  constructor(private readonly options: EnforcementOptions) {
+    const { mode, resources, stateDir, nriSocket, notify, log, connectingMs = 10_000 } = options;
+    this.#files = new ClaimFiles(options);
+    this.#effects = new ClaimEffects({ mode, resources, files: this.#files, lock: this.#lock, log });
+    this.#pods = new PodTable(resources);
+    this.#reporter = new Reporter(notify, log);
+    this.#link = new RuntimeLink({
+      socketPath: nriSocket,
+      gate: new AgentGate(stateDir),
+      gated: mode === "required",
+      connectingMs,
+      log,
+      availabilityChanged: () => this.#availabilityChanged(),
+    });
+  }
+
+  async start(claims: ClaimReader): Promise<void> {
+    const { mode, resources, log, pace = DEFAULT_PACE } = this.options;
+    this.#claims = claims;
+    // A dead agent's link opens again when another process gets its PID.
+    this.#link.closeGate();
+    if (mode === "none") return;
+    const verdictChanged = (uid: string): void => this.#announce(uid);
+    const shared = { mode, claims, pods: this.#pods, reporter: this.#reporter, verdictChanged };
+    const limits = new PodLimits({ ...shared, resources, lock: this.#lock, log });
+    const tracker = new PodTracker({ ...shared, limits, pace, patrolling: () => this.#link.mendGate() });
+    this.#tracker = tracker;
+    this.#unsubscribe = claims.subscribe(() => {
+      this.#catchUp ??= setImmediate(() => {
+        this.#catchUp = undefined;
+        tracker.claimsChanged();
+        this.#reportOutage();
+      });
+    });
+    this.#link.start(new StartGuard({ ...shared, files: this.#files, tracker, limits }), tracker);
+  }
+
+  async stop(): Promise<void> {
+    // An instance that never held the lock must not touch the gate of the one that does.
+    if (!this.#claims) return;
+    await this.#link.stop();
+    this.#unsubscribe?.();
+    clearImmediate(this.#catchUp);
+    this.#tracker?.pause();
+    await this.#lock.drained();
+  }
+
+  async whenReady(signal: AbortSignal): Promise<void> {
+    const required = this.options.mode === "required";
+    const settled = (): boolean => this.availability().ready || (!required && this.#nriIsUnavailable());
+    await until(settled, (listener) => this.subscribe(listener), signal);
+    const { ready, message } = this.availability();
+    if (required && !ready) throw new NodeallocError("unavailable", `grants cannot be enforced yet: ${message}`);
+    this.#link.ensureGate();
+  }
+
+  async ensure(claim: ClaimInfo): Promise<void> {
+    await this.#effects.ensure(claim);
+    this.#tracker?.claimPrepared(claim.uid);
+  }
+
+  withdraw(uid: string): Promise<void> {
+    return this.#effects.withdraw(uid);
+  }
+
+  remove(uid: string, claim: ClaimInfo | undefined): Promise<void> {
+    this.#tracker?.claimReleased(uid);
+    this.#toldOfOutage.delete(uid);
+    return this.#effects.remove(uid, claim);
+  }
+
+  hasLiveSandbox(podUid: string): boolean | undefined {
+    return this.availability().ready ? this.#pods.byUid(podUid) !== undefined : undefined;
+  }
+
+  availability(): Availability {
+    return this.options.mode === "none" ? OFF : this.#link.availability;
+  }
+
+  verdictOf(claimUid: string): Verdict | undefined {
+    if (!this.#nriIsUnavailable()) return this.#pods.verdictOf(claimUid);
+    const held = this.#claims?.get(claimUid);
+    return held && mayBeInUse(held) ? failed("RuntimeUnavailable", this.#outage()) : undefined;
+  }
+
+  subscribe(listener: (claimUid?: string) => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  async sweep(): Promise<readonly string[]> {
+    const claims = this.#claims;
+    return claims ? this.#effects.sweep(() => claims.protectedUids()) : [];
+  }
+
+  counters(): EnforcementCounters {
+    return { ...this.#reporter.counts, reconnects: this.#link.reconnects };
+  }
+
+  #nriIsUnavailable(): boolean {
+    return this.availability().reason === "NriUnavailable";
+  }
+
+  #outage(): string {
+    return `limits can be neither applied nor confirmed: ${this.availability().message}`;
+  }
+
+  #availabilityChanged(): void {
+    if (this.availability().ready) this.#toldOfOutage.clear();
+    this.#reportOutage();
+    this.#announce();
+  }
+
+  /** Under `required` nothing starts meanwhile, and kubelet's own Events say why. */
+  #reportOutage(): void {
+    if (this.options.mode !== "bestEffort" || !this.#nriIsUnavailable()) return;
+    for (const { info } of this.#claims?.held().filter(mayBeInUse) ?? []) {
+      const told = this.#toldOfOutage.get(info.uid);
+      const untold = info.pods.filter(({ uid }) => !told?.has(uid));
+      this.#toldOfOutage.set(info.uid, new Set(info.pods.map(({ uid }) => uid)));
+      for (const { name, uid } of untold) {
+        this.#reporter.notEnforced({ namespace: info.namespace, name, uid }, this.#outage(), info);
+      }
+      if (untold.length > 0) this.#announce(info.uid);
+    }
+  }
+
+  #announce(claimUid?: string): void {
+    for (const listener of [...this.#listeners]) {
+      try {
+        listener(claimUid);
+      } catch (err) {
+        // We may be inside a runtime request, which must not fail for a listener's sake.
+        this.options.log.error({ claimUid, err }, "a listener to enforcement failed");
+      }
+    }
+  }
+}
+
+function mayBeInUse({ state, info }: HeldClaim): boolean {
+  return state === "Prepared" && info.grants.some((grant) => !grant.adminAccess);
 }

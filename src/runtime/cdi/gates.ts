@@ -2,7 +2,7 @@
  * NRI lets a container start when its plugin is absent or slow. Two entries in the CDI spec stop that:
  * a device that the runtime can find only while the agent is there, and a mount that only the agent's reply repairs.
  */
-import { mkdirSync, rmSync, symlinkSync } from "node:fs";
+import { lstatSync, mkdirSync, readlinkSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 
 export function gateLinkPath(stateDir: string): string {
@@ -17,10 +17,14 @@ export class AgentGate {
     this.#link = gateLinkPath(stateDir);
   }
 
+  /** Leaves a link that is right untouched, since the runtime may be following it. */
   open(): void {
+    const target = `/proc/${process.pid}/root/dev`;
+    const present = lstatSync(this.#link, { throwIfNoEntry: false });
+    if (present?.isSymbolicLink() && readlinkSync(this.#link) === target) return;
     this.close();
     mkdirSync(dirname(this.#link), { recursive: true });
-    symlinkSync(`/proc/${process.pid}/root/dev`, this.#link);
+    symlinkSync(target, this.#link);
   }
 
   close(): void {

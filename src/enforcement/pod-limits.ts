@@ -1,0 +1,185 @@
+import { isDeepStrictEqual } from "node:util";
+import { type ClaimInfo, chargedGrants } from "../claims/claim-info.ts";
+import type { ClaimReader } from "../claims/claim-reader.ts";
+import type { ClaimedPod, Container, ContainerLimits, Enforcer, Verdict } from "../claims/enforcer.ts";
+import type { Resource } from "../claims/resource.ts";
+import { messageOf } from "../errors.ts";
+import type { Logger } from "../logger.ts";
+import { qualifiedName } from "../names.ts";
+import type { KeyedLock } from "./keyed-lock.ts";
+import type { PodTable } from "./pod-table.ts";
+import type { Reporter } from "./reporter.ts";
+import type { RunningPod } from "./running-pod.ts";
+import { combineVerdicts, failed } from "./verdicts.ts";
+
+export interface PodLimitsOptions {
+  readonly resources: readonly Resource[];
+  readonly claims: ClaimReader;
+  readonly pods: PodTable;
+  readonly lock: KeyedLock;
+  readonly reporter: Reporter;
+  readonly log: Logger;
+  verdictChanged(claimUid: string): void;
+}
+
+/** One resource's part of one pod. */
+interface Part {
+  readonly enforcer: Enforcer;
+  readonly view: ClaimedPod;
+}
+
+type Verdicts = ReadonlyMap<string, Verdict>;
+
+/** Every call to an Enforcer that concerns a pod, each under the lock of the pod and its claims. */
+export class PodLimits {
+  constructor(private readonly options: PodLimitsOptions) {}
+
+  /** Throws, with the reason, when a grant cannot be made to hold. The others are applied even so. */
+  async apply(pod: RunningPod): Promise<void> {
+    if (pod.applied) return;
+    const markApplied = pod.beginApplying();
+    await this.#withParts(pod, async (parts) => {
+      // Read first, or applying would hide that containers have been running without their limits.
+      if (!pod.applied && pod.containers.length > 0) await this.#readBack(pod, parts, markApplied);
+      if (pod.applied) return;
+      const failures: unknown[] = [];
+      for (const { enforcer, view } of parts) await enforcer.applyToPod(view).catch((error) => failures.push(error));
+      if (failures.length > 0) throw failures[0];
+      markApplied();
+    });
+  }
+
+  limit(pod: RunningPod, container: Container): Promise<ContainerLimits> {
+    return this.#withParts(pod, async (parts) => {
+      let limits: ContainerLimits = {};
+      for (const { enforcer, view } of parts) {
+        const more = await enforcer.limitContainer(view, container);
+        limits = {
+          memoryLimit: more.memoryLimit ?? limits.memoryLimit,
+          memoryNodes: more.memoryNodes ?? limits.memoryNodes,
+          unified: { ...limits.unified, ...more.unified },
+        };
+      }
+      return limits;
+    });
+  }
+
+  /** Repairs what it can, records the verdicts and reports what changed. Never throws. */
+  async check(pod: RunningPod): Promise<void> {
+    if (pod.hasRun) {
+      const markApplied = pod.beginApplying();
+      await this.#withParts(pod, (parts) => this.#readBack(pod, parts, markApplied));
+    } else {
+      // The pod's owner is told when its first container is refused for the same reason.
+      await this.apply(pod).catch((err: unknown) =>
+        this.options.log.debug({ pod: qualifiedName(pod.sandbox.pod), err }, "cannot apply limits yet"),
+      );
+    }
+  }
+
+  /** For a pod that has ended. Never throws: unprepare and the sweep remove what this leaves. */
+  async undo(pod: RunningPod): Promise<void> {
+    const claims = [...pod.claims.values()];
+    await this.options.lock.run(keysOf(pod), async () => {
+      for (const { enforcer, view } of this.#partsOf(pod, claims)) {
+        await enforcer
+          .removeFromPod(view)
+          .catch((err: unknown) =>
+            this.options.log.warn({ pod: qualifiedName(pod.sandbox.pod), err }, "cannot remove a stopped pod's limits"),
+          );
+      }
+    });
+  }
+
+  #withParts<T>(pod: RunningPod, task: (parts: readonly Part[]) => Promise<T>): Promise<T> {
+    const locked = new Set(pod.claims.keys());
+    return this.options.lock.run(keysOf(pod), () => {
+      const claims = [...pod.claims.values()].filter((claim) => locked.has(claim.uid) && !this.#superseded(claim));
+      return task(pod.live ? this.#partsOf(pod, claims) : []);
+    });
+  }
+
+  /** Allocated again for another pod while this one was ending: to repair the old grant would undo the new. */
+  #superseded(claim: ClaimInfo): boolean {
+    const current = this.options.claims.get(claim.uid)?.info ?? claim;
+    return current !== claim && !isDeepStrictEqual(current.grants, claim.grants);
+  }
+
+  #partsOf({ sandbox, containers }: RunningPod, all: readonly ClaimInfo[]): Part[] {
+    return this.options.resources.flatMap(({ name, enforcer }) => {
+      const claims = all.filter((claim) => chargedGrants(claim, name).length > 0);
+      return claims.length > 0 ? [{ enforcer, view: { sandbox, claims, containers } }] : [];
+    });
+  }
+
+  async #readBack(pod: RunningPod, parts: readonly Part[], markApplied: () => void): Promise<void> {
+    const late = !pod.applied;
+    const answers: Verdicts[] = [];
+    for (const part of parts) {
+      const first = await ask(part);
+      answers.push(late && !allEnforced(first) ? await applyAndAsk(part, first) : first);
+    }
+    // Doubt makes the pod's next container apply the limits again, and be refused if that fails.
+    if (answers.every(allEnforced)) markApplied();
+    else pod.doubt();
+    for (const claim of pod.live ? pod.claims.values() : []) {
+      const verdict = combineVerdicts(answers.flatMap((verdicts) => verdicts.get(claim.uid) ?? []));
+      const conflict = this.options.pods.conflict(pod, [claim]);
+      this.#record(pod, claim, conflict ? failed("ClaimInUse", conflict) : verdict, late);
+    }
+  }
+
+  #record(pod: RunningPod, claim: ClaimInfo, verdict: Verdict | undefined, late: boolean): void {
+    const { reporter, verdictChanged } = this.options;
+    const before = pod.verdicts.get(claim.uid);
+    if (verdict) pod.verdicts.set(claim.uid, verdict);
+    else pod.verdicts.delete(claim.uid);
+    if (verdict?.enforced === false) {
+      const known = before?.enforced === false && before.reason === verdict.reason;
+      if (!known) reporter.notEnforced(pod.sandbox.pod, verdict.message, claim);
+    } else if (verdict?.repaired && late) {
+      reporter.enforcedLate(pod.sandbox.pod, claim, verdict.message);
+    } else if (verdict?.repaired) {
+      reporter.driftRepaired(pod.sandbox.pod, claim, verdict.message);
+    }
+    if (!isDeepStrictEqual(before, verdict)) verdictChanged(claim.uid);
+  }
+}
+
+function keysOf(pod: RunningPod): string[] {
+  return [`pod/${pod.sandbox.pod.uid}`, ...pod.claims.keys()];
+}
+
+function allEnforced(verdicts: Verdicts): boolean {
+  return [...verdicts.values()].every((verdict) => verdict.enforced);
+}
+
+function forEachClaim({ view }: Part, verdictOn: (uid: string) => Verdict): Verdicts {
+  return new Map(view.claims.map(({ uid }) => [uid, verdictOn(uid)]));
+}
+
+/** No answer is not a yes. */
+async function ask(part: Part): Promise<Verdicts> {
+  try {
+    const verdicts = await part.enforcer.readBack(part.view);
+    return forEachClaim(part, (uid) => verdicts.get(uid) ?? failed("ReadBackFailed", "the kernel was not asked"));
+  } catch (error) {
+    return forEachClaim(part, () => failed("ReadBackFailed", messageOf(error)));
+  }
+}
+
+async function applyAndAsk(part: Part, first: Verdicts): Promise<Verdicts> {
+  try {
+    await part.enforcer.applyToPod(part.view);
+  } catch {
+    // The read-back has already said what is wrong, claim by claim.
+    return first;
+  }
+  const second = await ask(part);
+  return new Map(
+    [...second].map(([uid, verdict]) => {
+      const before = first.get(uid);
+      return [uid, { ...verdict, repaired: verdict.enforced && (!before?.enforced || before.repaired) }];
+    }),
+  );
+}

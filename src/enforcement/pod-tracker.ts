@@ -1,0 +1,166 @@
+import type { ClaimReader, PodStanding } from "../claims/claim-reader.ts";
+import type { Sandbox } from "../claims/enforcer.ts";
+import type { EnforcementMode } from "../claims/resource.ts";
+import { qualifiedName } from "../names.ts";
+import type { LiveSandbox } from "../runtime/nri/handler.ts";
+import { Patrol, type PatrolPace } from "./patrol.ts";
+import type { PodLimits } from "./pod-limits.ts";
+import type { PodTable } from "./pod-table.ts";
+import type { Reporter } from "./reporter.ts";
+import type { RunningPod } from "./running-pod.ts";
+
+// Kubelet rewrites the pod's own cgroup around a resize, sometimes after the runtime has answered.
+const AFTER_RESIZE_MS = 2000;
+
+export interface PodTrackerOptions {
+  readonly mode: EnforcementMode;
+  readonly claims: ClaimReader;
+  readonly pods: PodTable;
+  readonly limits: PodLimits;
+  readonly reporter: Reporter;
+  readonly pace: PatrolPace;
+  verdictChanged(claimUid: string): void;
+  /** Called now and then while pods use claims. */
+  patrolling(): void;
+}
+
+/** Keeps running pods and their claims in step, whichever of the two changes, outside the runtime's requests. */
+export class PodTracker {
+  readonly #patrol: Patrol;
+  /** Claims whose unprepare has begun. The cache lists them until it ends, and they must not be applied again. */
+  readonly #released = new Set<string>();
+  readonly #reportedBlocked = new WeakSet<RunningPod>();
+  #following = false;
+
+  constructor(private readonly options: PodTrackerOptions) {
+    this.#patrol = new Patrol({
+      pace: options.pace,
+      check: (pod) => options.limits.check(pod),
+      visit: (pod) => this.#visit(pod),
+    });
+  }
+
+  standingOf({ sandbox }: RunningPod): PodStanding {
+    const standing = this.options.claims.standingOf(sandbox.pod.uid);
+    if (this.#released.size === 0) return standing;
+    return { ...standing, claims: standing.claims.filter((claim) => !this.#released.has(claim.uid)) };
+  }
+
+  /** For a sandbox that the runtime has just shown to be live. */
+  track(sandbox: Sandbox): RunningPod {
+    const { pods } = this.options;
+    const known = pods.byUid(sandbox.pod.uid);
+    if (known?.sandbox.id === sandbox.id) return known;
+    if (known) this.end(known);
+    return pods.add(sandbox);
+  }
+
+  end(pod: RunningPod): void {
+    if (!pod.live) return;
+    const { pods, limits, verdictChanged } = this.options;
+    pods.delete(pod);
+    this.#patrol.forget(pod);
+    if (pod.claims.size > 0) void limits.undo(pod);
+    for (const uid of pod.claims.keys()) {
+      for (const other of pods.usersOf(uid)) {
+        if (other.verdicts.get(uid)?.reason === "ClaimInUse") this.#patrol.request(other);
+      }
+      verdictChanged(uid);
+    }
+  }
+
+  /** Puts the pod in the periodic round. */
+  watch(pod: RunningPod): void {
+    this.#patrol.watch(pod);
+  }
+
+  containerStarted(pod: RunningPod): void {
+    this.#follow(pod);
+    if (pod.claims.size > 0) this.#patrol.request(pod, this.options.pace.settleMs);
+  }
+
+  containerUpdated(pod: RunningPod): void {
+    if (pod.claims.size === 0) return;
+    for (const delayMs of [this.options.pace.settleMs, AFTER_RESIZE_MS]) this.#patrol.request(pod, delayMs);
+  }
+
+  /** Takes the runtime's word for what runs. The kernel is read afterwards, so the runtime does not wait for it. */
+  synchronize(sandboxes: readonly LiveSandbox[]): void {
+    const { pods } = this.options;
+    const listed = new Set(sandboxes.map(({ sandbox }) => sandbox.id));
+    for (const pod of pods.all()) if (!listed.has(pod.sandbox.id)) this.end(pod);
+    // Should a pod have two sandboxes, the one with containers comes last and stays.
+    for (const { sandbox, running } of sandboxes.toSorted((a, b) => a.running.length - b.running.length)) {
+      const pod = this.track(sandbox);
+      pod.sandbox = sandbox;
+      pod.replaceContainers(running);
+      pod.doubt();
+    }
+    this.#following = true;
+    for (const pod of this.#bySeniority(pods.all())) {
+      this.#follow(pod);
+      if (pod.claims.size > 0) this.#patrol.request(pod);
+    }
+  }
+
+  /** Until the next `synchronize`. What we know of the pods goes out of date, so the kernel is left alone. */
+  pause(): void {
+    this.#following = false;
+    this.#patrol.clear();
+  }
+
+  claimsChanged(): void {
+    const { claims, pods } = this.options;
+    for (const uid of this.#released) if (!claims.get(uid)) this.#released.delete(uid);
+    if (this.#following) for (const pod of pods.all()) this.#follow(pod);
+  }
+
+  claimPrepared(uid: string): void {
+    if (this.#released.delete(uid)) this.claimsChanged();
+  }
+
+  claimReleased(uid: string): void {
+    const { claims, pods, reporter, verdictChanged } = this.options;
+    if (claims.get(uid)) this.#released.add(uid);
+    for (const pod of this.#following ? pods.usersOf(uid) : []) {
+      if (pod.containers.length === 0) continue;
+      const why = "it was released while the pod still runs, so its limits are no longer kept";
+      reporter.notEnforced(pod.sandbox.pod, why, pod.claims.get(uid));
+    }
+    if (pods.takeBack(uid).length > 0) verdictChanged(uid);
+  }
+
+  /** NRI does not say which pod started first, so: those with containers, then in the order they got the claim. */
+  #bySeniority(pods: readonly RunningPod[]): RunningPod[] {
+    const ranked = pods.map((pod) => {
+      const places = this.standingOf(pod).claims.map((claim) =>
+        claim.pods.findIndex(({ uid }) => uid === pod.sandbox.pod.uid),
+      );
+      return { pod, idle: Number(pod.containers.length === 0), place: Math.max(0, ...places) };
+    });
+    return ranked.sort((a, b) => a.idle - b.idle || a.place - b.place).map(({ pod }) => pod);
+  }
+
+  #follow(pod: RunningPod): void {
+    const { mode, pods } = this.options;
+    const { claims, blocked } = this.standingOf(pod);
+    if (blocked !== undefined) this.#patrol.watch(pod);
+    // A second pod that has not run is kept out. One that has is capped like the first, and reported.
+    if (mode === "required" && !pod.hasRun && pods.conflict(pod, claims)) return;
+    if (pods.give(pod, claims)) this.#patrol.request(pod);
+  }
+
+  #visit(pod: RunningPod): boolean {
+    this.options.patrolling();
+    // Reported only from the round, since a pod is often blocked for a moment while a watch catches up.
+    const { blocked } = this.standingOf(pod);
+    if (blocked === undefined) {
+      this.#reportedBlocked.delete(pod);
+    } else if (pod.containers.length > 0 && !this.#reportedBlocked.has(pod)) {
+      this.#reportedBlocked.add(pod);
+      const { pod: ref } = pod.sandbox;
+      this.options.reporter.notEnforced(ref, `the limits of pod ${qualifiedName(ref)} cannot be confirmed: ${blocked}`);
+    }
+    return pod.claims.size > 0 || blocked !== undefined;
+  }
+}

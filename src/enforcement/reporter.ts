@@ -1,0 +1,44 @@
+import type { ClaimInfo } from "../claims/claim-info.ts";
+import type { ObjectRef } from "../claims/cluster.ts";
+import type { Notify } from "../claims/notice.ts";
+import type { Logger } from "../logger.ts";
+import { qualifiedName } from "../names.ts";
+
+/** Tells a pod's owner, the log and the metrics of each refusal, lapse and repair. */
+export class Reporter {
+  readonly counts = { driftRepairs: 0, refusals: 0, lapses: 0 };
+
+  constructor(
+    private readonly notify: Notify,
+    private readonly log: Logger,
+  ) {}
+
+  refused(pod: ObjectRef, step: "Start" | "Update", why: string): void {
+    this.counts.refusals++;
+    this.#warn(pod, `${step}Refused`, why);
+  }
+
+  notEnforced(pod: ObjectRef, why: string, claim?: ClaimInfo): void {
+    this.counts.lapses++;
+    this.#warn(pod, "NotEnforced", why, claim);
+  }
+
+  enforcedLate(pod: ObjectRef, claim: ClaimInfo, state: string): void {
+    this.counts.lapses++;
+    this.#warn(pod, "EnforcedLate", `the pod ran without these limits until now: ${state}`, claim);
+  }
+
+  driftRepaired(pod: ObjectRef, claim: ClaimInfo, state: string): void {
+    this.counts.driftRepairs++;
+    this.#warn(pod, "DriftRepaired", `something changed the limits, and they have been restored: ${state}`, claim);
+  }
+
+  #warn(pod: ObjectRef, reason: string, text: string, claim?: ClaimInfo): void {
+    const message = claim ? `claim ${qualifiedName(claim)}: ${text}` : text;
+    this.log.warn(
+      { pod: qualifiedName(pod), claim: claim && qualifiedName(claim), claimUid: claim?.uid, reason },
+      text,
+    );
+    this.notify({ type: "Warning", reason, message, pod });
+  }
+}

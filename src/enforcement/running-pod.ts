@@ -1,0 +1,94 @@
+import type { ClaimInfo } from "../claims/claim-info.ts";
+import type { Container, Sandbox, Verdict } from "../claims/enforcer.ts";
+
+// An event can overtake another by moments, never by this many containers.
+const REMEMBERED_IDS = 64;
+
+/** One live sandbox: its containers as the runtime has reported them, and the claims that it has been given. */
+export class RunningPod {
+  /** By UID. A claim stays until the pod ends or the claim is unprepared, whatever the API says meanwhile. */
+  readonly claims = new Map<string, ClaimInfo>();
+  readonly verdicts = new Map<string, Verdict>();
+  live = true;
+  /** Some container has started, so there is something to read back. */
+  hasRun = false;
+
+  readonly #running = new Map<string, Container>();
+  /** Containers being created or updated, with what kubelet asked for before any plugin changed it. */
+  readonly #asked = new Map<string, Container>();
+  readonly #ended = new Set<string>();
+  #revision = 0;
+  #appliedRevision = -1;
+
+  constructor(public sandbox: Sandbox) {}
+
+  get containers(): Container[] {
+    return [...this.#running.values()];
+  }
+
+  /** Whether the kernel was last seen to hold the pod's present claims. */
+  get applied(): boolean {
+    return this.#appliedRevision === this.#revision;
+  }
+
+  doubt(): void {
+    this.#revision++;
+  }
+
+  /** Returns a function that marks the pod as applied, unless new doubt has arisen in between. */
+  beginApplying(): () => void {
+    const revision = this.#revision;
+    return () => {
+      this.#appliedRevision = revision;
+    };
+  }
+
+  replaceContainers(running: readonly Container[]): void {
+    this.#running.clear();
+    this.#asked.clear();
+    for (const container of running) this.#running.set(container.id, container);
+    this.hasRun ||= running.length > 0;
+  }
+
+  creating(container: Container): void {
+    for (const earlier of [...this.#running.values(), ...this.#asked.values()]) {
+      if (earlier.name === container.name) this.ended(earlier.id);
+    }
+    this.#asked.set(container.id, container);
+  }
+
+  /** False for a late event about a container that has ended. */
+  started(container: Container): boolean {
+    if (this.#ended.has(container.id)) return false;
+    const asked = this.#asked.get(container.id);
+    this.#asked.delete(container.id);
+    // It was created while we were not connected.
+    if (!asked) this.doubt();
+    this.#running.set(container.id, { ...container, memoryLimit: (asked ?? container).memoryLimit });
+    this.hasRun = true;
+    return true;
+  }
+
+  /** Returns the container as it will be if the update succeeds. */
+  updating(change: Container): Container {
+    const known = this.#running.get(change.id) ?? this.#asked.get(change.id);
+    const container = { ...change, memoryLimit: change.memoryLimit ?? known?.memoryLimit };
+    if (known) this.#asked.set(container.id, container);
+    return container;
+  }
+
+  updated(id: string): void {
+    const asked = this.#asked.get(id);
+    if (!asked || !this.#running.has(id)) return;
+    this.#asked.delete(id);
+    this.#running.set(id, asked);
+  }
+
+  ended(id: string): void {
+    this.#running.delete(id);
+    this.#asked.delete(id);
+    this.#ended.add(id);
+    const [oldest] = this.#ended;
+    if (oldest !== undefined && this.#ended.size > REMEMBERED_IDS) this.#ended.delete(oldest);
+  }
+}

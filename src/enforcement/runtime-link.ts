@@ -1,0 +1,140 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { messageOf, NodeallocError } from "../errors.ts";
+import type { Logger } from "../logger.ts";
+import type { AgentGate } from "../runtime/cdi/gates.ts";
+import { NriClient } from "../runtime/nri/client.ts";
+import type { LiveSandbox, RuntimeHandler, RuntimeName } from "../runtime/nri/handler.ts";
+
+export interface Availability {
+  /** Whether a pod that starts now is enforced as configured. */
+  readonly ready: boolean;
+  /** `NriConnecting` is the short time after a start or a lost connection; nothing should be withdrawn for it. */
+  readonly reason: "NriSynchronized" | "EnforcementOff" | "NriConnecting" | "NriUnavailable";
+  readonly message: string;
+}
+
+// A container that has just passed the gate reaches NRI within moments, and would fail if we had gone by then.
+const DRAIN_MS = 300;
+
+export interface RuntimeLinkOptions {
+  readonly socketPath: string;
+  readonly gate: AgentGate;
+  /** Whether CDI specs have the gates. */
+  readonly gated: boolean;
+  /** How long NRI may be away before it counts as unavailable. */
+  readonly connectingMs: number;
+  readonly log: Logger;
+  availabilityChanged(): void;
+}
+
+export interface RuntimeFollower {
+  synchronize(sandboxes: readonly LiveSandbox[]): void;
+  pause(): void;
+}
+
+/** The connection to the runtime, and the gate that is open exactly while it is synchronized. */
+export class RuntimeLink {
+  reconnects = 0;
+  #availability: Availability = { ready: false, reason: "NriConnecting", message: "connecting to NRI" };
+  #lastFailure = "the container runtime has not answered";
+  #client: NriClient | undefined;
+  #patience: NodeJS.Timeout | undefined;
+  #everSynchronized = false;
+  #stopping = false;
+
+  constructor(private readonly options: RuntimeLinkOptions) {}
+
+  get availability(): Availability {
+    return this.#availability;
+  }
+
+  start(handler: RuntimeHandler, follower: RuntimeFollower): void {
+    const { socketPath, log } = this.options;
+    this.#beginConnecting();
+    this.#client = new NriClient({
+      socketPath,
+      handler,
+      log,
+      synchronized: (sandboxes, runtime) => {
+        follower.synchronize(sandboxes);
+        this.#synchronized(runtime, sandboxes.length);
+      },
+      disconnected: (explanation) => {
+        follower.pause();
+        this.#disconnected(explanation);
+      },
+    });
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping = true;
+    this.closeGate();
+    if (this.options.gated && this.#availability.ready) await sleep(DRAIN_MS);
+    await this.#client?.stop();
+    clearTimeout(this.#patience);
+    // Not announced: the next agent takes over, and nothing should be withdrawn meanwhile.
+    this.#availability = { ready: false, reason: "NriConnecting", message: "the agent is stopping" };
+  }
+
+  /** Makes the link again if it should be there and is not. Throws `unavailable` when it cannot. */
+  ensureGate(): void {
+    if (!this.options.gated || !this.#availability.ready || this.#stopping) return;
+    try {
+      this.options.gate.open();
+    } catch (cause) {
+      throw new NodeallocError("unavailable", `cannot open the gate for containers: ${messageOf(cause)}`, { cause });
+    }
+  }
+
+  mendGate(): void {
+    try {
+      this.ensureGate();
+    } catch (err) {
+      this.options.log.error({ err }, "containers that reference a claim cannot start");
+    }
+  }
+
+  closeGate(): void {
+    try {
+      this.options.gate.close();
+    } catch (err) {
+      this.options.log.error({ err }, "cannot remove the gate link");
+    }
+  }
+
+  #synchronized({ name, version }: RuntimeName, sandboxes: number): void {
+    clearTimeout(this.#patience);
+    if (this.#everSynchronized) this.reconnects++;
+    this.#everSynchronized = true;
+    this.options.log.info({ runtime: name, version, sandboxes }, "synchronized with the container runtime");
+    this.#availability = { ready: true, reason: "NriSynchronized", message: `connected to ${name} ${version}` };
+    this.mendGate();
+    this.options.availabilityChanged();
+  }
+
+  #disconnected(explanation: string): void {
+    const news = explanation !== this.#lastFailure;
+    this.#lastFailure = explanation;
+    if (this.#availability.ready) {
+      this.closeGate();
+      this.options.log.warn({ cause: explanation }, "lost the connection to the container runtime");
+      this.#beginConnecting();
+    } else if (news && this.#availability.reason === "NriUnavailable") {
+      this.#giveUpWaiting();
+    } else if (this.#availability.reason === "NriConnecting") {
+      this.#availability = { ...this.#availability, message: `connecting to NRI: ${explanation}` };
+    }
+  }
+
+  #beginConnecting(): void {
+    this.#patience = setTimeout(() => this.#giveUpWaiting(), this.options.connectingMs).unref();
+    this.#availability = { ready: false, reason: "NriConnecting", message: "connecting to NRI" };
+    this.options.availabilityChanged();
+  }
+
+  #giveUpWaiting(): void {
+    this.options.log.error({ cause: this.#lastFailure }, "NRI is unavailable, so grants cannot be enforced");
+    this.#availability = { ready: false, reason: "NriUnavailable", message: this.#lastFailure };
+    this.options.availabilityChanged();
+  }
+}

@@ -1,0 +1,163 @@
+import { requestsOf } from "../claims/claim-info.ts";
+import type { ClaimReader } from "../claims/claim-reader.ts";
+import type { Container, ContainerLimits, Sandbox } from "../claims/enforcer.ts";
+import type { EnforcementMode } from "../claims/resource.ts";
+import { messageOf, NodeallocError } from "../errors.ts";
+import type { ClaimFiles } from "../runtime/cdi/claim-files.ts";
+import { type GateMarker, parseMarker } from "../runtime/cdi/gates.ts";
+import { GRANT_MOUNT_OPTIONS } from "../runtime/cdi/spec.ts";
+import type { Adjustment, Mount, RuntimeHandler } from "../runtime/nri/handler.ts";
+import type { PodLimits } from "./pod-limits.ts";
+import type { PodTable } from "./pod-table.ts";
+import type { PodTracker } from "./pod-tracker.ts";
+import type { Reporter } from "./reporter.ts";
+import type { RunningPod } from "./running-pod.ts";
+import { Deadline, OutOfTime, until } from "./waiting.ts";
+
+// Long enough for a watch that lags behind kubelet. The whole node waits with us.
+const MAX_WATCH_WAIT_MS = 700;
+
+export interface StartGuardOptions {
+  readonly mode: EnforcementMode;
+  readonly claims: ClaimReader;
+  readonly files: ClaimFiles;
+  readonly pods: PodTable;
+  readonly tracker: PodTracker;
+  readonly limits: PodLimits;
+  readonly reporter: Reporter;
+}
+
+/** Answers the runtime: a pod gets the limits of its own claims, or under `required` does not start. */
+export class StartGuard implements RuntimeHandler {
+  constructor(private readonly options: StartGuardOptions) {}
+
+  async runSandbox(sandbox: Sandbox, budgetMs: number): Promise<void> {
+    const { mode, tracker, limits } = this.options;
+    const pod = tracker.track(sandbox);
+    const deadline = new Deadline(budgetMs);
+    try {
+      await this.#awaitStanding(pod, [], deadline);
+      this.#admit(pod);
+      if (pod.claims.size > 0) await deadline.meet(limits.apply(pod));
+    } catch (error) {
+      // Slow work is left to finish, since a new sandbox would start it over; the first container waits for it.
+      // Under `bestEffort`, that container is where a failure is reported.
+      if (error instanceof OutOfTime || mode !== "required") return;
+      tracker.end(pod);
+      throw this.#refusal(pod, "Start", error);
+    }
+  }
+
+  async createContainer(
+    sandbox: Sandbox,
+    container: Container,
+    mounts: readonly Mount[],
+    budgetMs: number,
+  ): Promise<Adjustment | undefined> {
+    const { files, tracker, limits } = this.options;
+    const pod = tracker.track(sandbox);
+    const deadline = new Deadline(budgetMs);
+    const markers = mounts.flatMap(({ source, destination }) => {
+      const marker = parseMarker(source);
+      return marker ? [{ ...marker, destination }] : [];
+    });
+    pod.creating(container);
+    await this.#awaitStanding(pod, markers, deadline);
+    // In every mode: left as it is, the marker would fail the container for good.
+    const foreign = this.#foreignMarker(pod, markers);
+    if (foreign) throw this.#refusal(pod, "Start", tracker.standingOf(pod).blocked ?? foreign);
+    await this.#attempt(pod, "Start", async () => this.#admit(pod));
+    if (pod.claims.size === 0) return undefined;
+
+    await this.#attempt(pod, "Start", () => deadline.meet(limits.apply(pod)));
+    return {
+      limits: (await this.#attempt(pod, "Start", () => deadline.meet(limits.limit(pod, container)))) ?? {},
+      mounts: markers.map(({ claimUid, request, destination }) => ({
+        source: files.grantFile(claimUid, request),
+        destination,
+        options: GRANT_MOUNT_OPTIONS,
+      })),
+    };
+  }
+
+  async updateContainer(sandboxId: string, change: Container, budgetMs: number): Promise<ContainerLimits | undefined> {
+    const { pods, limits } = this.options;
+    const pod = pods.bySandbox(sandboxId);
+    if (!pod) return undefined;
+    const container = pod.updating(change);
+    if (pod.claims.size === 0) return undefined;
+    return this.#attempt(pod, "Update", () => new Deadline(budgetMs).meet(limits.limit(pod, container)));
+  }
+
+  containerStarted(sandboxId: string, container: Container): void {
+    const pod = this.options.pods.bySandbox(sandboxId);
+    if (pod?.started(container)) this.options.tracker.containerStarted(pod);
+  }
+
+  containerUpdated(sandboxId: string, containerId: string): void {
+    const pod = this.options.pods.bySandbox(sandboxId);
+    if (!pod) return;
+    pod.updated(containerId);
+    this.options.tracker.containerUpdated(pod);
+  }
+
+  containerEnded(sandboxId: string, containerId: string): void {
+    this.options.pods.bySandbox(sandboxId)?.ended(containerId);
+  }
+
+  sandboxEnded(sandboxId: string): void {
+    const pod = this.options.pods.bySandbox(sandboxId);
+    if (pod) this.options.tracker.end(pod);
+  }
+
+  async #awaitStanding(pod: RunningPod, markers: readonly GateMarker[], { budgetMs }: Deadline): Promise<void> {
+    const { claims, tracker } = this.options;
+    const settled = (): boolean => tracker.standingOf(pod).blocked === undefined && !this.#foreignMarker(pod, markers);
+    if (settled()) return;
+    const patience = AbortSignal.timeout(Math.floor(Math.min(MAX_WATCH_WAIT_MS, budgetMs / 2)));
+    await until(settled, (listener) => claims.subscribe(listener), patience);
+  }
+
+  #foreignMarker(pod: RunningPod, markers: readonly GateMarker[]): string | undefined {
+    if (markers.length === 0) return undefined;
+    const { claims } = this.options.tracker.standingOf(pod);
+    const foreign = markers.find(
+      ({ claimUid, request }) => !claims.some((claim) => claim.uid === claimUid && requestsOf(claim).includes(request)),
+    );
+    // By UID alone: the claim's name may be another tenant's.
+    return (
+      foreign &&
+      `the container asks for request ${JSON.stringify(foreign.request)} of the claim with UID ` +
+        `${JSON.stringify(foreign.claimUid)}, which is not known to be reserved for this pod`
+    );
+  }
+
+  /** Gives the pod its claims, and throws if it should not start. Under `required` it then gets none. */
+  #admit(pod: RunningPod): void {
+    const { mode, pods, tracker } = this.options;
+    const { claims, blocked } = tracker.standingOf(pod);
+    const objection = blocked ?? pods.conflict(pod, claims);
+    if (objection === undefined || mode !== "required") {
+      pods.give(pod, claims);
+      if (pod.claims.size > 0) tracker.watch(pod);
+    }
+    if (objection !== undefined) throw new NodeallocError("unavailable", objection);
+  }
+
+  /** A failed step refuses the operation under `required`, and is a reported lapse under `bestEffort`. */
+  async #attempt<T>(pod: RunningPod, operation: "Start" | "Update", step: () => Promise<T>): Promise<T | undefined> {
+    try {
+      return await step();
+    } catch (error) {
+      if (this.options.mode === "required") throw this.#refusal(pod, operation, error);
+      pod.doubt();
+      this.options.reporter.notEnforced(pod.sandbox.pod, `${messageOf(error)} (allowed by enforcement: bestEffort)`);
+      return undefined;
+    }
+  }
+
+  #refusal(pod: RunningPod, operation: "Start" | "Update", cause: unknown): Error {
+    this.options.reporter.refused(pod.sandbox.pod, operation, messageOf(cause));
+    return new NodeallocError("unavailable", `nodealloc: ${messageOf(cause)}`, { cause });
+  }
+}
