@@ -429,9 +429,9 @@ spec:
                             - Damaged
                             - Unsupported
                           description: >-
-                            Healthy: read, and its checksum holds. Missing: it does not exist. Unreadable: reading it
-                            failed. Damaged: it fails its checks. Unsupported: its format is unknown. For the last
-                            three, what is shown from it is the last good reading, if there was one.
+                            Healthy: it was read. Missing: it does not exist. Unreadable: reading it failed. Damaged: it
+                            fails its checks. Unsupported: its format is unknown. For the last three, what is shown from
+                            it is the last good reading, if there was one.
                         message:
                           type: string
                           description: Why it is not healthy, or what else to know of it.
@@ -457,9 +457,9 @@ spec:
                             - Damaged
                             - Unsupported
                           description: >-
-                            Healthy: read, and its checksum holds. Missing: it does not exist. Unreadable: reading it
-                            failed. Damaged: it fails its checks. Unsupported: its format is unknown. For the last
-                            three, what is shown from it is the last good reading, if there was one.
+                            Healthy: it was read. Missing: it does not exist. Unreadable: reading it failed. Damaged: it
+                            fails its checks. Unsupported: its format is unknown. For the last three, what is shown from
+                            it is the last good reading, if there was one.
                         message:
                           type: string
                           description: Why it is not healthy, or what else to know of it.
@@ -575,9 +575,9 @@ spec:
                             - Damaged
                             - Unsupported
                           description: >-
-                            Healthy: read, and its checksum holds. Missing: it does not exist. Unreadable: reading it
-                            failed. Damaged: it fails its checks. Unsupported: its format is unknown. For the last
-                            three, what is shown from it is the last good reading, if there was one.
+                            Healthy: it was read. Missing: it does not exist. Unreadable: reading it failed. Damaged: it
+                            fails its checks. Unsupported: its format is unknown. For the last three, what is shown from
+                            it is the last good reading, if there was one.
                         message:
                           type: string
                           description: Why it is not healthy, or what else to know of it.
@@ -635,9 +635,9 @@ spec:
                             - Damaged
                             - Unsupported
                           description: >-
-                            Healthy: read, and its checksum holds. Missing: it does not exist. Unreadable: reading it
-                            failed. Damaged: it fails its checks. Unsupported: its format is unknown. For the last
-                            three, what is shown from it is the last good reading, if there was one.
+                            Healthy: it was read. Missing: it does not exist. Unreadable: reading it failed. Damaged: it
+                            fails its checks. Unsupported: its format is unknown. For the last three, what is shown from
+                            it is the last good reading, if there was one.
                         message:
                           type: string
                           description: Why it is not healthy, or what else to know of it.

@@ -1,5 +1,6 @@
 // The NodeAllocation's status. The CRD is generated from this file; the agent imports only its types.
 import { z } from "zod";
+import { CLAIM_STATES, DEVICE_STATES } from "./states.ts";
 
 const count = (description: string) => z.int32().min(0).describe(description);
 const text = (description: string) => z.string().describe(description);
@@ -34,7 +35,7 @@ const deviceName = {
 const device = z.object({
   ...deviceName,
   state: z
-    .enum(["Free", "PartlyAllocated", "Allocated", "Unavailable", "Unknown"])
+    .enum(DEVICE_STATES)
     .describe(
       "Free: no claim holds it. PartlyAllocated: it can take more claims. Allocated: it is full, or held whole. " +
         "Unavailable: it is faulty or tainted. Unknown: its use cannot be told now.",
@@ -63,7 +64,7 @@ const claim = z.object({
   namespace: text("The namespace of the ResourceClaim and of its pods."),
   name: text("The ResourceClaim's name."),
   state: z
-    .enum(["Pending", "Reserved", "Preparing", "Prepared", "Enforced", "Refused", "Stale", "Orphaned", "Unknown"])
+    .enum(CLAIM_STATES)
     .describe(
       "Pending: allocated, and kubelet has not begun on it. Reserved: nodealloc admitted it ahead of kubelet's call. " +
         "Preparing: kubelet has begun, and a driver has yet to answer. Prepared: every driver has answered. " +
@@ -90,7 +91,7 @@ const source = {
   health: z
     .enum(["Healthy", "Missing", "Unreadable", "Damaged", "Unsupported"])
     .describe(
-      "Healthy: read, and its checksum holds. Missing: it does not exist. Unreadable: reading it failed. " +
+      "Healthy: it was read. Missing: it does not exist. Unreadable: reading it failed. " +
         "Damaged: it fails its checks. Unsupported: its format is unknown. " +
         "For the last three, what is shown from it is the last good reading, if there was one.",
     ),

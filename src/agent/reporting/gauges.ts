@@ -1,0 +1,93 @@
+// The state of the node as metrics. No label names a pod or a claim.
+import { Gauge, type Registry } from "prom-client";
+import { freeOf } from "../../status/device-survey.ts";
+import { FLAG_REASONS } from "../../status/flags.ts";
+import type { Report } from "../../status/report.ts";
+import { CLAIM_STATES, DEVICE_STATES } from "../../status/states.ts";
+
+export interface GaugeSources {
+  /** `undefined` until the sources have been read: no series is better than a false zero. */
+  report(): Report | undefined;
+  writeHealthy(): boolean;
+  omittedEntries(): number;
+}
+
+type Sample = readonly [labels: Record<string, string>, value: number | bigint | boolean];
+
+const countOf = <T>(items: readonly T[], test: (item: T) => unknown) => items.filter(test).length;
+
+/** Returns a function that takes the gauges out of `registry` again. */
+export function registerGauges(registry: Registry, sources: GaugeSources): () => void {
+  const names: string[] = [];
+  function gauge(suffix: string, help: string, labelNames: string[], samples: (report: Report) => Sample[]): void {
+    const name = `nodealloc_${suffix}`;
+    names.push(name);
+    new Gauge({
+      name,
+      help,
+      labelNames,
+      registers: [registry],
+      collect() {
+        this.reset();
+        const report = sources.report();
+        if (!report) this.remove({});
+        for (const [labels, value] of report ? samples(report) : []) this.set(labels, Number(value));
+      },
+    });
+  }
+
+  gauge(
+    "device_capacity",
+    "A device's capacity and use, in bytes, bit/s, or the unit of its driver.",
+    ["driver", "pool", "device", "capacity", "figure"],
+    capacitySamples,
+  );
+  gauge("devices", "Devices of each DRA driver, by state.", ["driver", "state"], ({ devices }) =>
+    [...new Set(devices.map((device) => device.driver))].flatMap((driver) =>
+      DEVICE_STATES.map(
+        (state): Sample => [{ driver, state }, countOf(devices, (d) => d.driver === driver && d.state === state)],
+      ),
+    ),
+  );
+  gauge("claims", "Claims of all DRA drivers, by state.", ["state"], ({ claims }) =>
+    CLAIM_STATES.map((state) => [{ state }, countOf(claims, (claim) => claim.state === state)]),
+  );
+  gauge("claims_unenforced", "Claims whose limits the kernel does not confirm.", [], ({ claims }) => [
+    [{}, countOf(claims, (claim) => claim.enforcement?.enforced === false)],
+  ]);
+  gauge("flagged_claims", "Claims on which kubelet's books are wrong, by reason.", ["reason"], ({ claims }) =>
+    FLAG_REASONS.map((reason) => [{ reason }, countOf(claims, (c) => c.problems?.some((p) => p.reason === reason))]),
+  );
+  gauge("condition", "1 if the NodeAllocation's condition is True, else 0.", ["type"], ({ conditions }) =>
+    conditions.map(({ type, status }) => [{ type }, status === "True"]),
+  );
+  gauge("kubelet_source_healthy", "0 if a source of kubelet's state exists and cannot be read.", ["source"], (report) =>
+    Object.entries(report.kubelet).map(([source, { health }]) => [
+      { source },
+      health === "Healthy" || health === "Missing",
+    ]),
+  );
+  gauge("problems", "The PROBLEMS column of the NodeAllocation.", [], ({ summary }) => [[{}, summary.problems]]);
+  gauge("status_write_healthy", "0 while the NodeAllocation cannot be written.", [], () => [
+    [{}, sources.writeHealthy()],
+  ]);
+  gauge("status_omitted_entries", "Entries left out of the NodeAllocation for size.", [], () => [
+    [{}, sources.omittedEntries()],
+  ]);
+
+  return () => {
+    for (const name of names) registry.removeSingleMetric(name);
+  };
+}
+
+function capacitySamples({ devices }: Report): Sample[] {
+  return devices.flatMap(({ driver, pool, name: device, figures }) =>
+    Object.entries(figures).flatMap(([capacity, of]) => {
+      const { total, systemReserved, allocatable, allocated } = of;
+      const values = { total, system_reserved: systemReserved, allocatable, allocated, free: freeOf(of) };
+      return Object.entries(values).map(
+        ([figure, value]): Sample => [{ driver, pool, device, capacity, figure }, value],
+      );
+    }),
+  );
+}

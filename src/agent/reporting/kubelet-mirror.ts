@@ -1,0 +1,143 @@
+// Follows kubelet's three state files and its pod-resources socket. It only ever reads.
+import { type FSWatcher, watch } from "node:fs";
+import { basename } from "node:path";
+import type { KubeletClaim, ReadKubeletClaims } from "../../claims/ports.ts";
+import type { Logger } from "../../logger.ts";
+import { DRIVER } from "../../names.ts";
+import type { DraClaim } from "../../state-files/reading.ts";
+import type { KubeletSources, Source } from "../../status/inputs.ts";
+import { CoalescedTask } from "./coalesced-task.ts";
+import { DevicePluginSource } from "./device-plugin-source.ts";
+import { StateFileSource } from "./state-file-source.ts";
+
+/** Kubelet rewrites a whole file twice for each pod, so a burst is read twice a second and no more. */
+const SETTLE_MS = 500;
+/** Kubelet admits a pod, and picks its devices, a moment after the API server tells us of it. */
+const ADMISSION_MS = 1000;
+/** The socket has no watch, and a watch of the directory can be lost without notice. */
+const POLL_MS = 60_000;
+const RETRY_MS = 5000;
+
+interface Reader {
+  readonly path: string;
+  readonly source: Source<unknown>;
+  read(): Promise<void>;
+}
+
+export interface KubeletMirror {
+  /** Resolves once each file has been read, or has failed to be. It does not wait for kubelet's socket. */
+  start(): Promise<void>;
+  stop(): Promise<void>;
+  sources(): KubeletSources;
+  /** Whether every source has been tried. */
+  readonly settled: boolean;
+  /** As the memory file last said, even if it has since been damaged or removed. */
+  memoryPolicyIsStatic(): boolean;
+  readOurClaims: ReadKubeletClaims;
+  /** Tells the mirror that device-plugin assignments may be about to change. */
+  podsChanged(): void;
+  subscribe(listener: () => void): () => void;
+}
+
+export function createKubeletMirror({ kubeletDir, log }: { kubeletDir: string; log: Logger }): KubeletMirror {
+  const stopping = new AbortController();
+  const dra = new StateFileSource(kubeletDir, "dra");
+  const memory = new StateFileSource(kubeletDir, "memory");
+  const cpu = new StateFileSource(kubeletDir, "cpu");
+  const devicePlugins = new DevicePluginSource(kubeletDir, stopping.signal);
+  const listeners = new Set<() => void>();
+  const tried = new Set<string>();
+  let watcher: FSWatcher | undefined;
+  let watchFailed = false;
+  let staticPolicy = false;
+
+  function follow(reader: Reader): CoalescedTask {
+    const task = new CoalescedTask(async () => {
+      const before = reader.source;
+      await reader.read();
+      const unwatched = watchFailed && reader !== devicePlugins;
+      task.runWithin(unwatched || mayBeRestarting(reader.source, before) ? RETRY_MS : POLL_MS);
+      afterReading(reader, before);
+    });
+    return task;
+  }
+
+  function afterReading(reader: Reader, before: Source<unknown>): void {
+    if (reader === memory) staticPolicy = namesStaticPolicy(memory) ?? staticPolicy;
+    tried.add(reader.path);
+    const { health, message, content } = reader.source;
+    const healthChanged = health !== before.health || message !== before.message;
+    if (healthChanged) logHealth(reader, log);
+    if (healthChanged || content !== before.content) for (const listener of listeners) listener();
+  }
+
+  const draTask = follow(dra);
+  const socketTask = follow(devicePlugins);
+  const fileTasks = new Map([
+    [basename(dra.path), draTask],
+    [basename(memory.path), follow(memory)],
+    [basename(cpu.path), follow(cpu)],
+  ]);
+
+  function pollInstead(err: unknown): void {
+    log.warn({ err, path: kubeletDir }, "cannot watch kubelet's directory; polling its state files instead");
+    watchFailed = true;
+    for (const task of fileTasks.values()) task.runWithin(RETRY_MS);
+  }
+
+  return {
+    async start() {
+      try {
+        // The directory, since each write replaces the file by a rename.
+        watcher = watch(kubeletDir, { persistent: false }, (_, name) =>
+          fileTasks.get(name ?? "")?.runWithin(SETTLE_MS),
+        );
+        watcher.on("error", pollInstead);
+      } catch (error) {
+        pollInstead(error);
+      }
+      socketTask.runWithin(0);
+      await Promise.all(Array.from(fileTasks.values(), (task) => task.runNow()));
+    },
+    async stop() {
+      stopping.abort();
+      watcher?.close();
+      await Promise.all([...fileTasks.values(), socketTask].map((task) => task.stop()));
+    },
+    sources: () => ({ dra: dra.source, memory: memory.source, cpu: cpu.source, devicePlugins: devicePlugins.source }),
+    get settled() {
+      return tried.size > fileTasks.size;
+    },
+    memoryPolicyIsStatic: () => staticPolicy,
+    async readOurClaims() {
+      await draTask.runNow();
+      return dra.verified && !stopping.signal.aborted ? dra.source.content?.state.claims.flatMap(ourPartOf) : undefined;
+    },
+    podsChanged: () => socketTask.runWithin(ADMISSION_MS),
+    subscribe(listener) {
+      listeners.add(listener);
+      return () => void listeners.delete(listener);
+    },
+  };
+}
+
+function mayBeRestarting({ health }: Source<unknown>, before: Source<unknown>): boolean {
+  return health === "Unreadable" || (health === "Missing" && before.health !== "Missing");
+}
+
+function logHealth({ path, source: { health, message } }: Reader, log: Logger): void {
+  const level = health === "Healthy" || health === "Missing" ? "info" : "warn";
+  log[level]({ path, health, cause: message }, "read a source of kubelet's state");
+}
+
+/** Two owners of `cpuset.mems` would fight, so even a file that we cannot read as a whole is asked. */
+function namesStaticPolicy({ source, bytes }: StateFileSource<"memory">): boolean | undefined {
+  if (source.health === "Healthy") return source.content?.state.policy.toLowerCase() === "static";
+  return /"policyName\\?"\s*:\s*\\?"Static/i.test(bytes?.toString("latin1") ?? "") || undefined;
+}
+
+function ourPartOf({ uid, namespace, name, podUids, drivers, devices }: DraClaim): KubeletClaim[] {
+  if (drivers.length > 0 && !drivers.includes(DRIVER)) return [];
+  const ours = devices.filter((device) => device.driver === DRIVER).map((device) => device.name);
+  return [{ uid, namespace, name, podUids, devices: ours }];
+}

@@ -1,0 +1,59 @@
+// Reads the devices that this node's ResourceSlices offer, whichever driver wrote them.
+import type { WireSlice } from "../../kube/wire.ts";
+import { DRIVER } from "../../names.ts";
+import { parseQuantity } from "../../quantity.ts";
+import type { OfferedDevice } from "../../status/inputs.ts";
+
+type WireDevice = NonNullable<WireSlice["spec"]["devices"]>[number];
+
+export interface SliceView {
+  /** Driver and pool. */
+  readonly poolKey: string;
+  readonly generation: number;
+  readonly devices: readonly OfferedDevice[];
+}
+
+const NUMA_ATTRIBUTES = ["resource.kubernetes.io/numaNode", "dra.net/numaNode"];
+const MAX_INT32 = 2 ** 31 - 1;
+
+export function toSliceView({ spec: { driver, pool, devices = [] } }: WireSlice): SliceView {
+  return {
+    poolKey: `${driver}/${pool.name}`,
+    generation: pool.generation ?? 0,
+    devices: devices.map((device) => toDevice(driver, pool.name, device)),
+  };
+}
+
+/** As for the scheduler, only a pool's highest generation counts. */
+export function offeredDevices(slices: readonly SliceView[]): OfferedDevice[] {
+  const newest = new Map<string, number>();
+  for (const { poolKey, generation } of slices) newest.set(poolKey, Math.max(newest.get(poolKey) ?? 0, generation));
+  return slices.filter((slice) => slice.generation === newest.get(slice.poolKey)).flatMap((slice) => slice.devices);
+}
+
+function toDevice(driver: string, pool: string, device: WireDevice): OfferedDevice {
+  const { name, attributes = {}, capacity = {}, taints = [] } = device;
+  const type = driver === DRIVER ? attributes.type?.string : undefined;
+  const numaNode = NUMA_ATTRIBUTES.map((key) => attributes[key]?.int).find(
+    (id) => id !== undefined && id >= 0 && id <= MAX_INT32,
+  );
+  return {
+    driver,
+    pool,
+    name,
+    shared: device.allowMultipleAllocations === true,
+    tainted: taints.some(({ effect }) => effect === "NoSchedule" || effect === "NoExecute"),
+    ...(type !== undefined && { type }),
+    ...(numaNode !== undefined && { numaNode }),
+    capacities: Object.fromEntries(Object.entries(capacity).flatMap(([key, { value }]) => toCapacity(key, value))),
+  };
+}
+
+function toCapacity(name: string, text: string): [string, OfferedDevice["capacities"][string]][] {
+  try {
+    return [[name, { value: parseQuantity(text), unit: text.endsWith("i") ? "bytes" : "bitsPerSecond" }]];
+  } catch {
+    // The API server takes exponents such as 1e999. One such figure must not hide its device, or its slice.
+    return [];
+  }
+}

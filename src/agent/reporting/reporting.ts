@@ -1,0 +1,173 @@
+// Keeps the NodeAllocation, the flags' Events and the state gauges in step with the node, in both modes.
+import type { Registry } from "prom-client";
+import type { ClaimReader } from "../../claims/claim-reader.ts";
+import type { Notify } from "../../claims/notice.ts";
+import type { ApiClient } from "../../kube/api-client.ts";
+import type { ClusterCache } from "../../kube/cluster-cache.ts";
+import { failure, type Health, starting } from "../../kube/health.ts";
+import { ListWatch } from "../../kube/list-watch.ts";
+import { NodeAllocationWriter } from "../../kube/node-allocation-writer.ts";
+import type { NodeWatch } from "../../kube/node-watch.ts";
+import { SLICES, selecting } from "../../kube/paths.ts";
+import type { Logger } from "../../logger.ts";
+import { qualifiedName } from "../../names.ts";
+import { Assessor } from "../../status/assessor.ts";
+import type { Flag } from "../../status/flags.ts";
+import type { ConditionInput, Managed } from "../../status/inputs.ts";
+import { type Report, toStatus } from "../../status/report.ts";
+import type { NodeAllocationStatus } from "../../status/schema.ts";
+import { CoalescedTask } from "./coalesced-task.ts";
+import { registerGauges } from "./gauges.ts";
+import type { KubeletMirror } from "./kubelet-mirror.ts";
+import { offeredDevices, toSliceView } from "./offered-devices.ts";
+
+/** Longer than kubelet's retries: 60 s for unprepare, and up to 90 s for prepare. */
+export const DEFAULT_FLAG_GRACE_MS = 120_000;
+/** How long the first write waits for the sources, so that a restart does not blank the object. */
+const WARM_UP_MS = 10_000;
+/** The writer asks for a report when it is ready to write. This keeps the flags going when it is not. */
+const ASSESS_WITHIN_MS = 2500;
+const LAST_WRITE_MS = 3000;
+
+const STOPPED: ConditionInput = { type: "Ready", ok: false, reason: "Stopped", message: "The agent has stopped." };
+
+export interface ReportingOptions {
+  readonly nodeName: string;
+  readonly mode: NodeAllocationStatus["mode"];
+  readonly api: ApiClient;
+  readonly cluster: ClusterCache;
+  readonly node: NodeWatch;
+  readonly notify: Notify;
+  readonly log: Logger;
+  readonly mirror: KubeletMirror;
+  readonly registry: Registry;
+  readonly conditions: () => readonly ConditionInput[];
+  /** Absent in observe mode, and in manage mode while the checkpoint cannot be used. */
+  readonly managed?: (Managed & { readonly claims: ClaimReader }) | undefined;
+  /** How long a suspicion must last to be flagged. */
+  readonly flagGraceMs?: number;
+}
+
+export interface Reporting {
+  /** For changes to `conditions`, verdicts and findings. The other sources are subscribed to. Cheap. */
+  changed(): void;
+  /** Writes the status once more, with `Ready` False unless `conditions` has a `Ready` of its own. */
+  stop(): Promise<void>;
+}
+
+export function startReporting(options: ReportingOptions): Reporting {
+  const { nodeName, mode, api: client, cluster, node, log: logger, mirror, managed } = options;
+  const assessor = new Assessor(options.flagGraceMs ?? DEFAULT_FLAG_GRACE_MS);
+  let report: Report | undefined;
+  let built: NodeAllocationStatus | undefined;
+  let warm = false;
+  let stopped = false;
+
+  const assessment = new CoalescedTask(() => {
+    try {
+      currentReport();
+    } catch (err) {
+      logger.error({ err }, "cannot work out the node's status");
+    }
+  });
+  const writer = new NodeAllocationWriter({ client, node, logger, buildStatus });
+  const slices = new ListWatch({
+    client,
+    logger,
+    path: SLICES,
+    fieldSelector: selecting({ "spec.nodeName": nodeName }),
+    convert: toSliceView,
+    onChange: changed,
+    onState: changed,
+  });
+
+  function changed(): void {
+    report = undefined;
+    assessment.runWithin(ASSESS_WITHIN_MS);
+    writer.markDirty();
+  }
+
+  function clusterHealth(): Health {
+    if (!cluster.health.ok) return cluster.health;
+    if (slices.error) return failure("watch this node's ResourceSlices", slices.error);
+    return slices.synced ? cluster.health : starting("the first list of this node's ResourceSlices");
+  }
+
+  function currentReport(): Report | undefined {
+    warm ||= mirror.settled && clusterHealth().ok && cluster.watchStates().claims.synced;
+    if (report || !warm) return report;
+    const now = performance.now();
+    const inputs = {
+      nodeName,
+      mode,
+      cluster,
+      managed,
+      clusterHealth: clusterHealth(),
+      offered: offeredDevices(slices.items()),
+      kubelet: mirror.sources(),
+      conditions: [...(stopped ? [STOPPED] : []), ...options.conditions()],
+    };
+    const result = assessor.assess(inputs, now);
+    report = result.report;
+    for (const flag of result.fresh) announce(flag, options);
+    if (result.nextDue !== undefined) due.runWithin(result.nextDue - now);
+    return report;
+  }
+
+  function buildStatus(raw: unknown): NodeAllocationStatus | undefined {
+    // The API server has checked it against the CRD.
+    const stored = raw as Partial<NodeAllocationStatus> | undefined;
+    if (!built && stored?.claims) {
+      assessor.inherit(stored.claims, performance.now());
+      report = undefined;
+    }
+    const current = currentReport();
+    if (current) built = toStatus(current, [...(stored?.conditions ?? []), ...(built?.conditions ?? [])], Date.now());
+    return current && built;
+  }
+
+  const due = new CoalescedTask(() => {
+    changed();
+    assessment.runWithin(0);
+  });
+  const warmUp = setTimeout(() => {
+    warm = true;
+    changed();
+  }, WARM_UP_MS).unref();
+  const podChanged = () => {
+    mirror.podsChanged();
+    changed();
+  };
+  const subscriptions = [
+    cluster.subscribe({ podChanged, podsListed: changed, claimChanged: changed }),
+    cluster.onHealthChange(changed),
+    mirror.subscribe(changed),
+    managed?.claims.subscribe(changed),
+    registerGauges(options.registry, {
+      report: currentReport,
+      writeHealthy: () => writer.health.ok,
+      omittedEntries: () => Object.values(built?.omitted ?? {}).reduce((sum, count) => sum + count, 0),
+    }),
+  ];
+  slices.start();
+  writer.start();
+
+  return {
+    changed,
+    async stop() {
+      stopped = true;
+      clearTimeout(warmUp);
+      changed();
+      await writer.flush(AbortSignal.timeout(LAST_WRITE_MS));
+      for (const unsubscribe of subscriptions) unsubscribe?.();
+      writer.stop();
+      slices.stop();
+      await Promise.all([assessment.stop(), due.stop()]);
+    },
+  };
+}
+
+function announce({ reason, message, claim, pod }: Flag, { notify, log }: ReportingOptions): void {
+  log.warn({ reason, claim: qualifiedName(claim), claimUid: claim.uid, pod: pod && qualifiedName(pod) }, message);
+  notify({ type: "Warning", reason, message, ...(pod && { pod }) });
+}

@@ -1,0 +1,63 @@
+import { stat } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { hasCode, messageOf } from "../../errors.ts";
+import { loadStateBytes } from "../../state-files/load.ts";
+import { readStateFile } from "../../state-files/read.ts";
+import { FILE_NAMES, type StateOf } from "../../state-files/reading.ts";
+import type { Source } from "../../status/inputs.ts";
+
+/** One of kubelet's state files, as last read. */
+export class StateFileSource<Kind extends "dra" | "memory" | "cpu"> {
+  readonly path: string;
+  source: Source<StateOf<Kind>>;
+  /** What the file held, whether it could be understood or not. */
+  bytes: Buffer | undefined;
+  /** Whether a checksum vouches for `source.content`, and that is what the file holds. */
+  verified = false;
+
+  constructor(
+    kubeletDir: string,
+    private readonly kind: Kind,
+  ) {
+    this.path = join(kubeletDir, FILE_NAMES[kind]);
+    this.source = { health: "Unreadable", message: `${this.path} has not been read yet` };
+  }
+
+  /** Never throws. `source` stays the same object while the file's bytes do. */
+  async read(): Promise<void> {
+    try {
+      const bytes = await loadStateBytes(this.path);
+      if (this.bytes?.equals(bytes)) return;
+      this.#interpret(bytes, (await stat(this.path)).mtimeMs);
+    } catch (error) {
+      // Without its directory, the file's absence says nothing of what kubelet holds.
+      const missing = hasCode(error, "ENOENT") && (await stat(dirname(this.path)).then(Boolean, () => false));
+      this.bytes = undefined;
+      this.verified = false;
+      if (missing) this.source = { health: "Missing", message: `${this.path} does not exist` };
+      else this.#fail("Unreadable", messageOf(error));
+    }
+  }
+
+  #interpret(bytes: Buffer, changedAt: number): void {
+    const reading = readStateFile(bytes, this.kind);
+    this.bytes = bytes;
+    this.verified = reading.status === "readable" && reading.checksum === "verified";
+    if (reading.status !== "readable") {
+      this.#fail(reading.status === "damaged" ? "Damaged" : "Unsupported", reading.cause);
+    } else if (reading.checksum === "mismatch") {
+      this.#fail("Damaged", "its checksum does not match its content");
+    } else {
+      this.source = {
+        health: "Healthy",
+        ...(!this.verified && { message: `${this.path} carries no checksum, so its content is not verified` }),
+        content: { state: reading.state, format: reading.generation, changedAt },
+      };
+    }
+  }
+
+  #fail(health: Source<unknown>["health"], cause: string): void {
+    const { content } = this.source;
+    this.source = { health, message: `${this.path}: ${cause}`, ...(content && { content }) };
+  }
+}

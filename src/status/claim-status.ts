@@ -1,0 +1,62 @@
+import type { Finding } from "../claims/device.ts";
+import { formatQuantity } from "../quantity.ts";
+import { deviceKey, type Holding, type SurveyedClaim } from "./claim-survey.ts";
+import type { SurveyedDevice } from "./device-survey.ts";
+import type { Flag } from "./flags.ts";
+import type { StatusInputs } from "./inputs.ts";
+import type { ClaimDeviceStatus, ClaimStatus } from "./schema.ts";
+import { clip, mapRecord, problemOf, sortedBy } from "./stable-form.ts";
+
+/** For the states that are a problem in themselves, when the cache gives no finding of its own. */
+const STATE_PROBLEMS: Partial<Record<ClaimStatus["state"], Finding>> = {
+  Stale: { reason: "Stale", message: "Its allocation has gone or changed since it was prepared." },
+  Orphaned: { reason: "Orphaned", message: "Nothing uses it. It will be released after the grace period." },
+};
+
+export function claimStatuses(
+  claims: readonly SurveyedClaim[],
+  devices: readonly SurveyedDevice[],
+  flags: readonly Flag[],
+  { managed }: StatusInputs,
+): ClaimStatus[] {
+  const devicesByKey = new Map(devices.map((device) => [deviceKey(device), device]));
+  const flagsByUid = new Map<string, Flag[]>();
+  for (const flag of flags) flagsByUid.set(flag.claim.uid, [...(flagsByUid.get(flag.claim.uid) ?? []), flag]);
+
+  return claims.map(({ uid, namespace, name, state, pods, holdings, held, troubled }) => {
+    const verdict = held && managed?.verdictOf(uid);
+    const problems = [
+      held?.problem ?? STATE_PROBLEMS[state],
+      troubled?.problem,
+      verdict?.enforced === false ? verdict : undefined,
+      ...sortedBy(flagsByUid.get(uid) ?? [], (flag) => [flag.reason]),
+    ].flatMap((problem) => (problem ? [problemOf(problem)] : []));
+    return {
+      uid,
+      namespace,
+      name,
+      state,
+      pods,
+      devices: holdings.map((holding) => holdingStatus(holding, devicesByKey.get(deviceKey(holding)))),
+      ...(verdict && {
+        enforcement: { enforced: verdict.enforced, reason: verdict.reason, message: clip(verdict.message) },
+      }),
+      ...(problems.length > 0 && { problems }),
+    };
+  });
+}
+
+function holdingStatus(holding: Holding, device: SurveyedDevice | undefined): ClaimDeviceStatus {
+  const { driver, pool, name, request, shareId, adminAccess, takes } = holding;
+  const format = (amount: bigint, capacity: string) =>
+    formatQuantity(amount > 0n ? amount : 0n, device?.figures[capacity]?.unit ?? "bytes");
+  return {
+    driver,
+    pool,
+    name,
+    ...(request && { request }),
+    ...(shareId && { shareID: shareId }),
+    ...(adminAccess && { adminAccess }),
+    ...(typeof takes === "object" && { consumed: mapRecord(takes, format) }),
+  };
+}

@@ -1,0 +1,150 @@
+// Works out each device's use: from our ledger for ours, and from slices and claims for all others.
+import type { DeviceUse } from "../claims/claim-reader.ts";
+import type { Finding } from "../claims/device.ts";
+import { DRIVER, qualifiedName } from "../names.ts";
+import { formatQuantity, type Unit } from "../quantity.ts";
+import { type DeviceId, deviceKey, type Holding, type SurveyedClaim } from "./claim-survey.ts";
+import type { Flag } from "./flags.ts";
+import { knowsKubeletClaims, type OfferedDevice, type StatusInputs } from "./inputs.ts";
+import type { CapacityStatus, DeviceStatus } from "./schema.ts";
+import { listSome, mapRecord, problemOf, sortedBy } from "./stable-form.ts";
+
+export interface Figures {
+  readonly unit: Unit;
+  readonly total: bigint;
+  readonly systemReserved: bigint;
+  readonly allocatable: bigint;
+  readonly allocated: bigint;
+}
+
+export interface SurveyedDevice extends Omit<DeviceStatus, "capacity"> {
+  readonly figures: Readonly<Record<string, Figures>>;
+}
+
+interface Use {
+  readonly holdings: Holding[];
+  readonly claimUids: Set<string>;
+}
+
+export function freeOf({ allocatable, allocated }: Figures): bigint {
+  return allocatable > allocated ? allocatable - allocated : 0n;
+}
+
+export function capacityStatus(figures: Figures): CapacityStatus {
+  const format = (value: bigint) => formatQuantity(value > 0n ? value : 0n, figures.unit);
+  return {
+    total: format(figures.total),
+    systemReserved: format(figures.systemReserved),
+    allocatable: format(figures.allocatable),
+    allocated: format(figures.allocated),
+    free: format(freeOf(figures)),
+  };
+}
+
+export function deviceStatus({ figures, ...device }: SurveyedDevice): DeviceStatus {
+  return { ...device, ...(Object.keys(figures).length > 0 && { capacity: mapRecord(figures, capacityStatus) }) };
+}
+
+/** Every device that is offered or held, in order of driver, pool and name. */
+export function surveyDevices(
+  claims: readonly SurveyedClaim[],
+  flags: readonly Flag[],
+  inputs: StatusInputs,
+): SurveyedDevice[] {
+  const uses = usesOf(claims);
+  const devices = new Map<string, SurveyedDevice>();
+  const add = (device: SurveyedDevice) => devices.set(deviceKey(device), device);
+  const usersKnown = inputs.cluster.synced || knowsKubeletClaims(inputs.kubelet);
+
+  for (const offered of inputs.offered) {
+    if (!inputs.managed || offered.driver !== DRIVER) add(fromSlice(offered, uses.get(deviceKey(offered)), usersKnown));
+  }
+  for (const own of inputs.managed?.claims.devices() ?? []) {
+    const id = { driver: DRIVER, pool: inputs.nodeName, name: own.device.name };
+    add(fromLedger(id, own, uses.get(deviceKey(id))));
+  }
+  for (const [key, { holdings, claimUids }] of uses) {
+    if (devices.has(key) || !holdings[0]) continue;
+    // No slice of this node has it: it is attached over a network, or its driver is away.
+    const { driver, pool, name } = holdings[0];
+    const state = holdings.some(({ takes }) => takes === "whole") ? "Allocated" : "Unknown";
+    add({ driver, pool, name, state, claims: claimUids.size, figures: {} });
+  }
+  const surveyed = Array.from(devices.values(), (device) => withRivals(device, flags));
+  return sortedBy(surveyed, (device) => [device.driver, device.pool, device.name]);
+}
+
+function usesOf(claims: readonly SurveyedClaim[]): Map<string, Use> {
+  const uses = new Map<string, Use>();
+  for (const claim of claims) {
+    for (const holding of claim.holdings.filter(({ adminAccess }) => !adminAccess)) {
+      const use: Use = uses.get(deviceKey(holding)) ?? { holdings: [], claimUids: new Set() };
+      use.holdings.push(holding);
+      use.claimUids.add(claim.uid);
+      uses.set(deviceKey(holding), use);
+    }
+  }
+  return uses;
+}
+
+function fromLedger(id: DeviceId, { device, allocated }: DeviceUse, use: Use | undefined): SurveyedDevice {
+  const figures = mapRecord(device.capacities, ({ unit, total, systemReserved, allocatable }, name) => {
+    return { unit, total, systemReserved, allocatable, allocated: allocated[name] ?? 0n };
+  });
+  const { type, "resource.kubernetes.io/numaNode": numaNode } = device.attributes;
+  const claims = use?.claimUids.size ?? 0;
+  const faults = device.fault === undefined ? [] : [problemOf({ reason: "DeviceFault", message: device.fault })];
+  const problems = [...faults, ...overcommitment(figures)];
+  return {
+    ...id,
+    state: device.fault === undefined ? sharedState(claims, figures) : "Unavailable",
+    claims,
+    shared: true,
+    ...(typeof type === "string" && { type }),
+    ...(typeof numaNode === "number" && { numaNode }),
+    ...(problems.length > 0 && { problems }),
+    figures,
+  };
+}
+
+function fromSlice(offered: OfferedDevice, use: Use | undefined, usersKnown: boolean): SurveyedDevice {
+  const { capacities, tainted, ...description } = offered;
+  const takings = (use?.holdings ?? []).map(({ takes }) => takes);
+  const heldWhole = takings.includes("whole") || (!offered.shared && takings.length > 0);
+  const figures = mapRecord(capacities, ({ value, unit }, name) => {
+    const shares = takings.reduce((sum, takes) => sum + (typeof takes === "string" ? 0n : (takes[name] ?? 0n)), 0n);
+    return { unit, total: value, systemReserved: 0n, allocatable: value, allocated: heldWhole ? value : shares };
+  });
+  const claims = use?.claimUids.size ?? 0;
+  const state = (): DeviceStatus["state"] => {
+    if (tainted) return "Unavailable";
+    if (heldWhole) return "Allocated";
+    return !usersKnown || takings.includes("unknown") ? "Unknown" : sharedState(claims, figures);
+  };
+  return { ...description, state: state(), claims, figures };
+}
+
+function sharedState(claims: number, figures: Readonly<Record<string, Figures>>): DeviceStatus["state"] {
+  const all = Object.values(figures);
+  if (claims === 0 && all.every(({ allocated }) => allocated === 0n)) return "Free";
+  return all.length > 0 && all.every((figure) => freeOf(figure) === 0n) ? "Allocated" : "PartlyAllocated";
+}
+
+function overcommitment(figures: Readonly<Record<string, Figures>>): Finding[] {
+  return Object.entries(figures)
+    .filter(([, { allocated, allocatable }]) => allocated > allocatable)
+    .map(([name, figure]) => {
+      const { allocated, allocatable } = capacityStatus(figure);
+      return {
+        reason: "Overcommitted",
+        message: `Claims hold ${allocated} of ${name}, but ${allocatable} is allocatable.`,
+      };
+    });
+}
+
+function withRivals(device: SurveyedDevice, flags: readonly Flag[]): SurveyedDevice {
+  const rivals = flags.filter((flag) => flag.devices?.includes(deviceKey(device)));
+  if (rivals.length === 0) return device;
+  const message = `It is exclusive, yet held by ${listSome(rivals.map((flag) => qualifiedName(flag.claim)))}.`;
+  return { ...device, problems: [...(device.problems ?? []), problemOf({ reason: "DeviceHeldTwice", message })] };
+}

@@ -1,0 +1,39 @@
+// The same facts must give the same JSON, also after a trip through the API server, or an idle node would write.
+import type { Finding } from "../claims/device.ts";
+
+export const MAX_MESSAGE_LENGTH = 1024;
+
+/** A copy in order of `keyOf`, by code unit, so that the locale has no say. */
+export function sortedBy<T>(items: Iterable<T>, keyOf: (item: T) => readonly (string | undefined)[]): T[] {
+  return Array.from(items, (item) => ({ item, key: keyOf(item).join("\0") }))
+    .sort((a, b) => (a.key < b.key ? -1 : Number(a.key > b.key)))
+    .map(({ item }) => item);
+}
+
+export function mapRecord<A, B>(record: Readonly<Record<string, A>>, map: (value: A, key: string) => B) {
+  const entries = sortedBy(Object.entries(record), ([key]) => [key]);
+  return Object.fromEntries(entries.map(([key, value]) => [key, map(value, key)]));
+}
+
+/** Bounds a message. The trip through UTF-8 replaces half a surrogate pair, as the API server would. */
+export function clip(message: string): string {
+  const bounded = message.length > MAX_MESSAGE_LENGTH ? `${message.slice(0, MAX_MESSAGE_LENGTH - 3)}...` : message;
+  return Buffer.from(bounded).toString();
+}
+
+export function problemOf({ reason, message }: Finding): Finding {
+  return { reason, message: clip(message) };
+}
+
+/** RFC 3339 in whole seconds, as Kubernetes writes times. */
+export function timestamp(milliseconds: number): string {
+  return new Date(milliseconds).toISOString().replace(/\.\d+Z$/, "Z");
+}
+
+/** The first few in order, and a count of the rest. */
+export function listSome(names: Iterable<string>): string {
+  const shown = 5;
+  const sorted = [...new Set(names)].sort();
+  const rest = sorted.length > shown ? ` and ${sorted.length - shown} more` : "";
+  return sorted.slice(0, shown).join(", ") + rest;
+}

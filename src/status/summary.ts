@@ -1,0 +1,76 @@
+// The figures of the printer columns.
+import { DRIVER } from "../names.ts";
+import { formatRounded, parseQuantity, type Unit } from "../quantity.ts";
+import { type Condition, isFlagCondition } from "./conditions.ts";
+import type { SurveyedDevice } from "./device-survey.ts";
+import type { ClaimStatus, KubeletStatus, SummaryStatus } from "./schema.ts";
+import { clip } from "./stable-form.ts";
+
+interface Usage {
+  readonly used: bigint;
+  readonly allocatable: bigint;
+}
+
+const sum = (values: readonly bigint[]) => values.reduce((total, value) => total + value, 0n);
+
+export function summarize(
+  claims: readonly ClaimStatus[],
+  devices: readonly SurveyedDevice[],
+  conditions: readonly Condition[],
+  kubelet: KubeletStatus,
+): SummaryStatus {
+  const egress = deviceUsage(devices, "nic", "egress");
+  const ingress = deviceUsage(devices, "nic", "ingress");
+  const memory = deviceUsage(devices, "memory", "size") ?? kubeletUsage(kubelet.memory, /^memory$/);
+  const hugePages = deviceUsage(devices, "hugepages", "size") ?? kubeletUsage(kubelet.memory, /^hugepages-/);
+  const others = devices.filter((device) => device.driver !== DRIVER);
+  const drivers = [...new Set(devices.map((device) => device.driver))].join(",");
+  return {
+    claims: claims.length,
+    pods: new Set(claims.flatMap((claim) => claim.pods.map((pod) => pod.uid))).size,
+    problems:
+      [...claims, ...devices].filter((entry) => entry.problems).length +
+      conditions.filter((condition) => condition.status === "False" && !isFlagCondition(condition)).length,
+    ...(memory && { memory: format(memory, "bytes") }),
+    ...(hugePages && { hugePages: format(hugePages, "bytes") }),
+    ...(egress &&
+      ingress && {
+        bandwidth: format(fuller(egress, ingress), "bitsPerSecond"),
+        egress: format(egress, "bitsPerSecond"),
+        ingress: format(ingress, "bitsPerSecond"),
+      }),
+    ...(others.length > 0 && { devices: `${others.filter((device) => device.claims > 0).length}/${others.length}` }),
+    ...(drivers && { drivers: clip(drivers) }),
+  };
+}
+
+function format({ used, allocatable }: Usage, unit: Unit): string {
+  return `${formatRounded(used, unit)}/${formatRounded(allocatable, unit)}`;
+}
+
+function fuller(a: Usage, b: Usage): Usage {
+  return b.used * a.allocatable > a.used * b.allocatable ? b : a;
+}
+
+function deviceUsage(devices: readonly SurveyedDevice[], type: string, capacity: string): Usage | undefined {
+  const figures = devices.flatMap((device) => (device.type === type ? (device.figures[capacity] ?? []) : []));
+  if (figures.length === 0) return undefined;
+  return { used: sum(figures.map((f) => f.allocated)), allocatable: sum(figures.map((f) => f.allocatable)) };
+}
+
+/** Counts live assignments only, where kubelet's tables also count those of pods that have ended. */
+function kubeletUsage(
+  { numaNodes = [], assignments = [] }: KubeletStatus["memory"],
+  resource: RegExp,
+): Usage | undefined {
+  const tables = numaNodes.flatMap((node) => Object.entries(node.capacity)).filter(([name]) => resource.test(name));
+  const allocatable = sum(tables.map(([, table]) => parseQuantity(table.allocatable)));
+  if (allocatable === 0n) return undefined;
+  const live = assignments.filter((entry) => !entry.stale && resource.test(entry.resource));
+  // The block of a whole pod contains those of its containers.
+  const wholePods = new Set(
+    live.filter((entry) => !entry.container).map((entry) => `${entry.podUID}/${entry.resource}`),
+  );
+  const counted = live.filter((entry) => !entry.container || !wholePods.has(`${entry.podUID}/${entry.resource}`));
+  return { used: sum(counted.map((entry) => parseQuantity(entry.size))), allocatable };
+}
