@@ -1,4 +1,4 @@
-import { constants, readFileSync } from "node:fs";
+import { closeSync, constants, openSync, readFileSync, writeSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
 import { bytesText } from "./kinds.ts";
@@ -39,12 +39,33 @@ export function readNodeList(file: string): number[] | undefined {
     });
 }
 
-/** Never creates the file. A write can reclaim or migrate memory, so it stays off the event loop. */
+/** The file is never created: a missing one means a missing controller. */
+const OVERWRITE = constants.O_WRONLY | constants.O_TRUNC;
+
+function writeFailure(file: string, value: string | bigint, cause: unknown): NodeallocError {
+  const why = hasCode(cause, "EBUSY") ? "more than that is in use" : messageOf(cause);
+  return new NodeallocError("unavailable", `cannot write ${value} to ${file}: ${why}`, { cause });
+}
+
+/** For writes that reclaim or migrate memory, which must stay off the event loop. */
 export async function writeValue(file: string, value: string | bigint): Promise<void> {
   try {
-    await writeFile(file, String(value), { flag: constants.O_WRONLY | constants.O_TRUNC });
+    await writeFile(file, String(value), { flag: OVERWRITE });
   } catch (cause) {
-    const why = hasCode(cause, "EBUSY") ? "more than that is in use" : messageOf(cause);
-    throw new NodeallocError("unavailable", `cannot write ${value} to ${file}: ${why}`, { cause });
+    throw writeFailure(file, value, cause);
+  }
+}
+
+/** For writes that only set a counter. */
+export function writeValueNow(file: string, value: bigint): void {
+  try {
+    const descriptor = openSync(file, OVERWRITE);
+    try {
+      writeSync(descriptor, String(value));
+    } finally {
+      closeSync(descriptor);
+    }
+  } catch (cause) {
+    throw writeFailure(file, value, cause);
   }
 }

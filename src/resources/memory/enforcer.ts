@@ -40,7 +40,7 @@ export class MemoryEnforcer implements Enforcer {
     const path = cgroupPath(pod.sandbox.cgroupParent);
     // What can be done comes first, since under `bestEffort` the pod starts whatever is thrown.
     for (const claim of pod.claims) await this.options.mounts.handTo(claim, pod.sandbox.pod.uid);
-    await this.holdPodLimits(cgroups, pod, plan);
+    this.holdPodLimits(cgroups, pod, plan);
 
     for (const { claim, kind, numaNodes } of plan.budgets) {
       const obstacle = cgroups.obstacle(kind, numaNodes.length > 0);
@@ -58,7 +58,7 @@ export class MemoryEnforcer implements Enforcer {
     const cgroups = new Cgroups(this.options.sysfsDir);
     const plan = planPod(pod);
     const planned = plan.container(container.name);
-    const podDirectory = await this.holdPodLimits(cgroups, pod, plan);
+    const podDirectory = this.holdPodLimits(cgroups, pod, plan);
 
     // A runtime fails the container when asked for a limit that the kernel lacks.
     const memoryLimit = cgroups.lacks("memory") ? undefined : memoryLimitOf(planned, container);
@@ -96,9 +96,9 @@ export class MemoryEnforcer implements Enforcer {
   }
 
   /** Kubelet allows a pod only the huge pages in its spec, and NRI cannot change the pod's cgroup. */
-  private async holdPodLimits(cgroups: Cgroups, pod: ClaimedPod, plan: PodPlan): Promise<string | undefined> {
+  private holdPodLimits(cgroups: Cgroups, pod: ClaimedPod, plan: PodPlan): string | undefined {
     const directory = this.guardPodLimits(cgroups, pod, plan);
-    if (directory !== undefined) await holdHugePageLimits(directory, plan.hugePages);
+    if (directory !== undefined) holdHugePageLimits(directory, plan.hugePages);
     return directory;
   }
 

@@ -1,19 +1,19 @@
 import { join } from "node:path";
 import { NodeallocError } from "../../errors.ts";
 import { excess, max } from "./arithmetic.ts";
-import { readBytes, readNodeList, writeValue } from "./cgroup-files.ts";
+import { readBytes, readNodeList, writeValueNow } from "./cgroup-files.ts";
 import { type Cgroups, hugetlbLimitFiles } from "./cgroups.ts";
 import { bytesText } from "./kinds.ts";
 import type { HugePageLimits } from "./pod-plan.ts";
 
-/** Makes one cgroup's hugetlb limits match. Returns whether any had to be written. */
-export async function holdHugePageLimits(directory: string, limits: HugePageLimits): Promise<boolean> {
+/** Makes one cgroup's hugetlb limits match, in one step that cannot overlap another. Returns whether it wrote any. */
+export function holdHugePageLimits(directory: string, limits: HugePageLimits): boolean {
   let written = false;
   for (const [kind, bytes] of limits) {
     for (const name of hugetlbLimitFiles(kind, directory)) {
       const file = join(directory, name);
       if (readBytes(file) === bytes) continue;
-      await writeValue(file, bytes);
+      writeValueNow(file, bytes);
       written = true;
     }
   }

@@ -35,7 +35,7 @@ export class PodLimitGuard {
       for (const kind of guarded.limits.keys()) {
         for (const name of hugetlbLimitFiles(kind, guarded.directory)) {
           const file = join(guarded.directory, name);
-          watchers.push(watch(file, { persistent: false }, () => void this.restore(pod)).on("error", complain));
+          watchers.push(watch(file, { persistent: false }, () => this.restore(pod)).on("error", complain));
         }
       }
     } catch (error) {
@@ -56,11 +56,11 @@ export class PodLimitGuard {
     }
   }
 
-  private async restore(pod: ObjectRef): Promise<void> {
+  private restore(pod: ObjectRef): void {
     const guarded = this.pods.get(pod.uid);
     if (!guarded) return;
     try {
-      if (await holdHugePageLimits(guarded.directory, guarded.limits)) {
+      if (holdHugePageLimits(guarded.directory, guarded.limits)) {
         this.log.info({ pod: qualifiedName(pod) }, "restored the pod's huge page limits");
       }
     } catch (err) {

@@ -16,8 +16,8 @@ interface Check {
   /** The budgets that are not enforced when it fails. */
   readonly budgets: readonly Budget[];
   readonly reason: string;
-  /** Resolves to whether it repaired something, and throws when the kernel disagrees even then. */
-  run(): Promise<boolean>;
+  /** Says whether it repaired something, and throws when the kernel disagrees even then. */
+  run(): boolean | Promise<boolean>;
 }
 
 export interface ReadBackContext {
@@ -75,7 +75,7 @@ function podChecks(context: ReadBackContext, { sandbox }: ClaimedPod, plan: PodP
   const { cgroups } = context;
   const budgets = hugePageBudgets(context, plan);
   if (budgets.length === 0) return [];
-  const checkRoom = async (): Promise<boolean> => {
+  const checkRoom = (): boolean => {
     checkRoomAbove(cgroups, cgroupPath(sandbox.cgroupParent), plan.hugePages);
     return false;
   };
@@ -98,7 +98,7 @@ function containerChecks(context: ReadBackContext, container: Container, plan: P
     controller: Controller,
     budgets: readonly Budget[],
     reason: string,
-    hold: (path: string) => Promise<boolean>,
+    hold: (path: string) => boolean | Promise<boolean>,
   ): Check[] => {
     if (budgets.length === 0 || cgroups.lacks(controller)) return [];
     const run = async (): Promise<boolean> => {

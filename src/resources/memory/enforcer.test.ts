@@ -1,0 +1,270 @@
+import { rmSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import { describe, expect, test } from "vitest";
+import { parseQuantity as q } from "../../quantity.ts";
+import { Machine } from "./testing/machine.ts";
+import { claim, container, grant } from "./testing/workloads.ts";
+
+const POD = "kubepods/burstable/podweb-uid";
+const hugetlb = (size) => ({ "hugetlb.2MB.max": String(q(size)), "hugetlb.2MB.rsvd.max": String(q(size)) });
+const running = (name, fields = {}) => ({ id: name, name, cgroupsPath: `/${POD}/${name}`, ...fields });
+const held = (name, grants, containers = undefined) => claim(name, grants, containers, "web");
+
+function podWith(claims, containers = [], cgroupParent = `/${POD}`) {
+  return {
+    sandbox: { id: "s", pod: { namespace: "default", name: "web", uid: "web-uid" }, cgroupParent },
+    claims,
+    containers,
+  };
+}
+
+const podLimits = (machine, path = POD) =>
+  Object.fromEntries(Object.keys(hugetlb("0")).map((name) => [name, machine.readCgroup(`${path}/${name}`)]));
+
+/** A link stands in for the kernel, which makes the nodes in effect follow those written. */
+function cpuset(machine, path, nodes, effective = "cpuset.mems.effective") {
+  machine.cgroup(path, { "cpuset.mems": nodes, "cpuset.memory_migrate": 0 });
+  symlinkSync("cpuset.mems", join(machine.sysfsDir, "fs/cgroup", path, effective));
+}
+
+describe("memory limits", () => {
+  const gigabyte = [grant("memory", 1, "1Gi")];
+
+  test.each([1, 2])("on cgroup v%i a container is pinned and capped", async (version) => {
+    const machine = new Machine(version);
+    const limits = await machine.resource().enforcer.limitContainer(podWith([held("a", gigabyte)]), running("app"));
+    expect(limits).toEqual({ memoryLimit: q("1Gi"), memoryNodes: "1" });
+    expect(machine.notices).toEqual([]);
+  });
+
+  test("a higher limit is lowered with an Event; a lower one is kept, and may be resized within the grant", async () => {
+    const machine = new Machine();
+    const pod = podWith([held("a", gigabyte, [container("app", { limits: { memory: "256Mi" } })])]);
+    const limitFor = async (memoryLimit) =>
+      (await machine.resource().enforcer.limitContainer(pod, running("app", { memoryLimit }))).memoryLimit;
+    expect([await limitFor(q("256Mi")), await limitFor(q("512Mi")), await limitFor(undefined)]).toEqual(
+      ["256Mi", "512Mi", "256Mi"].map(q),
+    );
+    expect(machine.notices).toEqual([]);
+    expect(await limitFor(q("2Gi"))).toBe(q("1Gi"));
+    expect(machine.notices).toMatchObject([
+      { reason: "MemoryLimitLowered", pod: { name: "web" }, message: expect.stringMatching(/app from 2Gi to 1Gi/) },
+    ]);
+  });
+
+  test("a container that does not reference the claim is left alone, unless none does", async () => {
+    const { enforcer } = new Machine().resource();
+    const proxy = container("proxy", { requests: [] });
+    const limitsOf = (containers, name) =>
+      enforcer.limitContainer(podWith([held("a", gigabyte, containers)]), running(name));
+    expect(await limitsOf([container("app"), proxy], "proxy")).toEqual({});
+    const unreferenced = [container("app", { requests: [] }), proxy];
+    expect(await limitsOf(unreferenced, "proxy")).toEqual({ memoryLimit: q("512Mi"), memoryNodes: "1" });
+    expect(await limitsOf(unreferenced, "debugger")).toEqual({});
+  });
+
+  test("grants on different NUMA nodes add up, with a warning that the kernel pools them", async () => {
+    const machine = new Machine();
+    const pod = podWith([held("a", [grant("memory", 8, "1Gi")]), held("b", gigabyte)]);
+    const limits = await machine.resource().enforcer.limitContainer(pod, running("app"));
+    expect(limits).toEqual({ memoryLimit: q("2Gi"), memoryNodes: "1,8" });
+    expect(machine.notices).toMatchObject([{ reason: "NumaNodesPooled" }]);
+  });
+
+  test("without NUMA there is a cap and no pin", async () => {
+    const pod = podWith([held("a", [{ ...gigabyte[0], details: { type: "memory" } }])]);
+    expect(await new Machine().resource().enforcer.limitContainer(pod, running("app"))).toEqual({
+      memoryLimit: q("1Gi"),
+    });
+  });
+
+  test("a pod that the record does not list is refused, not left unlimited", async () => {
+    const pod = podWith([claim("a", gigabyte, undefined, "another")]);
+    await expect(new Machine().resource().enforcer.limitContainer(pod, running("app"))).rejects.toThrow(
+      /does not list/,
+    );
+  });
+
+  test("a NUMA node that an ancestor forbids is refused by name", async () => {
+    const machine = new Machine().cgroup("kubepods", { "cpuset.mems.effective": "0,2-3" });
+    await expect(machine.resource().enforcer.applyToPod(podWith([held("a", gigabyte)]))).rejects.toThrow(
+      /node 1, but .*kubepods\/cpuset.mems.effective allows only 0,2,3/,
+    );
+  });
+});
+
+describe("huge page limits", () => {
+  const pages = (size) => [grant("hugepages-2Mi", 1, size)];
+
+  test("claims are summed on the pod and the container, and restarts add nothing", async () => {
+    const machine = new Machine().cgroup(POD, hugetlb("0"));
+    const pod = podWith([held("a", pages("32Mi")), held("b", pages("8Mi"))]);
+    for (let start = 0; start < 3; start++) {
+      const { enforcer } = machine.resource();
+      await enforcer.applyToPod(pod);
+      expect(await enforcer.limitContainer(pod, running("app"))).toEqual({
+        memoryNodes: "1",
+        unified: hugetlb("40Mi"),
+      });
+      expect(podLimits(machine)).toEqual(hugetlb("40Mi"));
+    }
+  });
+
+  test("pages stated both ways count once, and other containers keep only their own", async () => {
+    const machine = new Machine().cgroup(POD, hugetlb("36Mi"));
+    const containers = [
+      container("app", { limits: { "hugepages-2Mi": "32Mi" } }),
+      container("own", { requests: [], limits: { "hugepages-2Mi": "4Mi" } }),
+      container("proxy", { requests: [] }),
+    ];
+    const { enforcer } = machine.resource();
+    const limitsOf = (name) => enforcer.limitContainer(podWith([held("a", pages("32Mi"), containers)]), running(name));
+    expect(await limitsOf("app")).toEqual({ memoryNodes: "1", unified: hugetlb("32Mi") });
+    expect(await limitsOf("own")).toEqual({ unified: hugetlb("4Mi") });
+    expect(await limitsOf("proxy")).toEqual({ unified: hugetlb("0") });
+    expect(podLimits(machine)).toEqual(hugetlb("36Mi"));
+  });
+
+  test("systemd slices, 1Gi pages and a kernel without reservation limits", async () => {
+    const machine = new Machine().cgroup("kubepods.slice/kubepods-podweb_uid.slice", { "hugetlb.1GB.max": 0 });
+    const pod = podWith([held("a", [grant("hugepages-1Gi", 0, "2Gi")])], [], "kubepods-podweb_uid.slice");
+    const { unified } = await machine.resource().enforcer.limitContainer(pod, running("app"));
+    expect(unified).toEqual({ "hugetlb.1GB.max": String(q("2Gi")) });
+    expect(machine.readCgroup("kubepods.slice/kubepods-podweb_uid.slice/hugetlb.1GB.max")).toBe(String(q("2Gi")));
+  });
+
+  test("limits that kubelet overwrites come back without a call, until the pod stops", async () => {
+    const machine = new Machine().cgroup(POD, hugetlb("0"));
+    const { enforcer } = machine.resource();
+    const pod = podWith([held("a", pages("32Mi"))]);
+    await enforcer.applyToPod(pod);
+    machine.cgroup(POD, hugetlb("0"));
+    await expect.poll(() => podLimits(machine), { timeout: 30_000 }).toEqual(hugetlb("32Mi"));
+    await enforcer.removeFromPod(pod);
+    machine.cgroup(POD, hugetlb("0"));
+    await setTimeout(100);
+    expect(podLimits(machine)).toEqual(hugetlb("0"));
+  });
+
+  test.each(["max", "rsvd.max"])("an ancestor whose %s leaves no room is named", async (limit) => {
+    const machine = new Machine()
+      .cgroup(POD, hugetlb("0"))
+      .cgroup("kubepods/burstable", { [`hugetlb.2MB.${limit}`]: "max" });
+    const usage = `hugetlb.2MB.${limit.replace("max", "current")}`;
+    machine.cgroup("kubepods", { [`hugetlb.2MB.${limit}`]: q("64Mi"), [usage]: q("40Mi") });
+    const { enforcer } = machine.resource();
+    const pod = podWith([held("a", pages("32Mi"))]);
+    await expect(enforcer.applyToPod(pod)).rejects.toThrow(
+      `kubepods/hugetlb.2MB.${limit} allows 64Mi and other pods hold 40Mi`,
+    );
+    expect((await enforcer.readBack(pod)).get("a-claim-uid")).toMatchObject({
+      enforced: false,
+      reason: "HugePagesBlocked",
+    });
+    machine.cgroup(POD, { [usage]: q("8Mi") });
+    expect((await enforcer.readBack(pod)).get("a-claim-uid")).toMatchObject({ enforced: true });
+  });
+
+  test("cgroup v1 refuses them by name, and still enforces the pod's memory", async () => {
+    const { enforcer } = new Machine(1).resource({}, "bestEffort");
+    const pod = podWith([held("a", pages("32Mi")), held("b", [grant("memory", 1, "1Gi")])]);
+    await expect(enforcer.applyToPod(pod)).rejects.toThrow(/hugepages-2Mi of claim default\/a.*cgroup v2/);
+    expect(await enforcer.limitContainer(pod, running("app"))).toEqual({ memoryLimit: q("1Gi"), memoryNodes: "1" });
+    expect([...(await enforcer.readBack(pod)).values()].map(({ reason }) => reason)).toEqual([
+      "HugePagesNeedCgroupV2",
+      "Enforced",
+    ]);
+  });
+});
+
+describe("read-back", () => {
+  const APP = `${POD}/app`;
+  const memory = held("ram", [grant("memory", 1, "1Gi")]);
+  const pages = held("pages", [grant("hugepages-2Mi", 1, "32Mi")]);
+  const verdicts = async (machine, claims, app = running("app")) => [
+    ...(await machine.resource().enforcer.readBack(podWith(claims, [app]))).values(),
+  ];
+
+  function enforcedMachine() {
+    const machine = new Machine()
+      .cgroup(POD, hugetlb("32Mi"))
+      .cgroup(APP, { "memory.max": q("1Gi"), ...hugetlb("32Mi") });
+    cpuset(machine, APP, "1");
+    return machine;
+  }
+
+  test("says what the kernel holds, and repairs nothing that is right", async () => {
+    expect(await verdicts(enforcedMachine(), [memory, pages])).toEqual([
+      { enforced: true, reason: "Enforced", message: "1Gi of memory on NUMA node 1" },
+      { enforced: true, reason: "Enforced", message: "32Mi of hugepages-2Mi on NUMA node 1" },
+    ]);
+  });
+
+  test.each([
+    [APP, "memory.max", "max", [true, undefined]],
+    [APP, "cpuset.mems", "0-1", [true, true]],
+    [APP, "hugetlb.2MB.max", "max", [undefined, true]],
+    [POD, "hugetlb.2MB.rsvd.max", "0", [undefined, true]],
+  ])("repairs %s/%s for the claims that it concerns", async (path, file, drifted, repaired) => {
+    const machine = enforcedMachine();
+    const right = machine.readCgroup(`${path}/${file}`);
+    machine.cgroup(path, { [file]: drifted });
+    const found = await verdicts(machine, [memory, pages]);
+    expect(found.map((verdict) => [verdict.enforced, verdict.repaired])).toEqual(repaired.map((flag) => [true, flag]));
+    expect(machine.readCgroup(`${path}/${file}`)).toBe(right);
+  });
+
+  test("repairs cgroup v1, moving the pages along", async () => {
+    const machine = new Machine(1).cgroup(`memory/${APP}`, { "memory.limit_in_bytes": "9223372036854771712" });
+    cpuset(machine, `cpuset/${APP}`, "0-1", "cpuset.effective_mems");
+    expect(await verdicts(machine, [memory])).toMatchObject([{ enforced: true, repaired: true }]);
+    const files = [
+      `memory/${APP}/memory.limit_in_bytes`,
+      `cpuset/${APP}/cpuset.mems`,
+      `cpuset/${APP}/cpuset.memory_migrate`,
+    ];
+    expect(files.map((file) => machine.readCgroup(file))).toEqual([String(q("1Gi")), "1", "1"]);
+  });
+
+  test("a pin that does not take effect is not called enforced", async () => {
+    const machine = new Machine().cgroup(APP, {
+      "memory.max": q("1Gi"),
+      "cpuset.mems": "1",
+      "cpuset.mems.effective": "0",
+    });
+    expect(await verdicts(machine, [memory])).toEqual([
+      {
+        enforced: false,
+        reason: "NotPinned",
+        message: expect.stringMatching(/container app: .*effective is 0, not 1/),
+      },
+    ]);
+  });
+
+  test("a container that has exited is no lapse; a live one with no cgroup is", async () => {
+    expect(await verdicts(new Machine(), [memory])).toMatchObject([{ enforced: true }]);
+    // Only Linux has the /proc entry by which the process is known to live.
+    const live = await verdicts(new Machine(), [memory], running("app", { pid: process.pid }));
+    expect(live).toMatchObject([{ enforced: process.platform !== "linux" }]);
+  });
+
+  test("a limit file that is missing is reported, not created", async () => {
+    const machine = enforcedMachine();
+    rmSync(join(machine.sysfsDir, "fs/cgroup", APP, "memory.max"));
+    expect(await verdicts(machine, [memory, pages])).toMatchObject([
+      { reason: "MemoryLimitNotSet" },
+      { enforced: true },
+    ]);
+  });
+
+  test("under kubelet's Static policy cpuset.mems is reported and never written", async () => {
+    const machine = enforcedMachine().cgroup(APP, { "cpuset.mems": "0" });
+    machine.kubeletOwnsMemory = true;
+    expect(await verdicts(machine, [memory])).toMatchObject([{ enforced: false, reason: "MemoryManagerStatic" }]);
+    expect(machine.readCgroup(`${APP}/cpuset.mems`)).toBe("0");
+    expect(await machine.resource().enforcer.limitContainer(podWith([memory]), running("app"))).toEqual({
+      memoryLimit: q("1Gi"),
+    });
+  });
+});

@@ -1,0 +1,64 @@
+import type { ClaimInfo, ContainerUse, Grant } from "../../../claims/claim-info.ts";
+import type { PodView } from "../../../claims/cluster.ts";
+import type { Holdings } from "../../../claims/resource.ts";
+import { parseQuantity } from "../../../quantity.ts";
+import { deviceName, isHugePages, type Kind } from "../kinds.ts";
+
+export function grant(kind: Kind, numaNode: number, size: string, request = "main"): Grant {
+  return {
+    request,
+    className: `${kind.toLowerCase()}.nodealloc.dev`,
+    resource: "memory",
+    pool: "node",
+    device: deviceName(kind, numaNode),
+    adminAccess: false,
+    amounts: { size: parseQuantity(size) },
+    details: {
+      ...(isHugePages(kind) ? { type: "hugepages", pageSize: kind.slice("hugepages-".length) } : { type: "memory" }),
+      numaNode: String(numaNode),
+    },
+  };
+}
+
+interface ContainerOptions {
+  readonly role?: ContainerUse["role"];
+  readonly requests?: readonly string[];
+  readonly limits?: Readonly<Record<string, string>>;
+}
+
+/** By default an app container that references the request `main`. */
+export function container(
+  name: string,
+  { role = "app", requests = ["main"], limits = {} }: ContainerOptions = {},
+): ContainerUse {
+  const bytes = Object.entries(limits).map(([key, text]) => [key, parseQuantity(text)]);
+  return { name, role, requests, limits: Object.fromEntries(bytes) };
+}
+
+/** A claim of the pod named `pod`, whose UID is `<pod>-uid`. */
+export function claim(name: string, grants: readonly Grant[], containers = [container("app")], pod = name): ClaimInfo {
+  const pods = [{ uid: `${pod}-uid`, name: pod, hostNetwork: false, containers }];
+  return { namespace: "default", name, uid: `${name}-claim-uid`, alias: name, grants, pods };
+}
+
+export function podView(name: string, containers = [container("app")], started = true): PodView {
+  return {
+    namespace: "default",
+    name,
+    uid: `${name}-uid`,
+    createdAt: 0,
+    hostNetwork: false,
+    started,
+    terminating: false,
+    finished: false,
+    claims: [],
+    containers: containers.map(({ name, role, limits }) => ({ name, role, claims: [], requests: limits, limits })),
+  };
+}
+
+export function holdings(claims: readonly ClaimInfo[] = [], pods: readonly PodView[] = []): Holdings {
+  return {
+    claimsOn: (device) => claims.filter(({ grants }) => grants.some((held) => held.device === device)),
+    pods: () => pods,
+  };
+}
