@@ -67,3 +67,8 @@ export function requestsOf(claim: ClaimInfo): string[] {
 export function chargedGrants(claim: ClaimInfo, resource: string): Grant[] {
   return claim.grants.filter((grant) => grant.resource === resource && !grant.adminAccess);
 }
+
+/** Whether text can be a claim's UID, and so is safe in a file's name and a CDI ID. */
+export function isUid(text: string): boolean {
+  return /^[A-Za-z0-9][A-Za-z0-9-]{0,63}$/.test(text);
+}

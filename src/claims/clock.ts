@@ -1,0 +1,14 @@
+export interface Clock {
+  /** Milliseconds on a scale that never steps. */
+  now(): number;
+  /** Calls back once after `milliseconds`, unless the returned function is called first. */
+  after(milliseconds: number, callback: () => void): () => void;
+}
+
+export const systemClock: Clock = {
+  now: () => performance.now(),
+  after(milliseconds, callback) {
+    const timer = setTimeout(callback, milliseconds);
+    return () => clearTimeout(timer);
+  },
+};

@@ -1,0 +1,68 @@
+import { qualifiedName } from "../names.ts";
+import type { ObjectName } from "./cluster.ts";
+
+/** A claim that may hold capacity although we have no sound record of it. */
+export interface Doubt {
+  readonly uid: string;
+  /** Absent when only a file's name is left of it. */
+  readonly name?: ObjectName;
+  /** The devices that it may hold; absent for any. */
+  readonly devices?: readonly string[];
+  readonly podUids: readonly string[];
+  readonly cause: string;
+}
+
+/** What must be settled after a start before capacity can be called free. */
+export class Doubts {
+  readonly #claims = new Map<string, Doubt>();
+  /** Claims without a record that pods already used at the start; absent until the pods have been listed. */
+  #unexamined: Set<string> | undefined;
+
+  get(uid: string): Doubt | undefined {
+    return this.#claims.get(uid);
+  }
+
+  all(): Doubt[] {
+    return [...this.#claims.values()];
+  }
+
+  named(name: ObjectName): Doubt[] {
+    return this.all().filter((doubt) => doubt.name && qualifiedName(doubt.name) === qualifiedName(name));
+  }
+
+  put(doubt: Doubt): void {
+    this.#claims.set(doubt.uid, doubt);
+  }
+
+  delete(uid: string): void {
+    this.#claims.delete(uid);
+  }
+
+  /** Whether every claim that a pod used at the start has been read. */
+  get examined(): boolean {
+    return this.#unexamined?.size === 0;
+  }
+
+  awaitExamination(names: readonly ObjectName[]): void {
+    this.#unexamined ??= new Set(names.map(qualifiedName));
+  }
+
+  isUnexamined(name: ObjectName): boolean {
+    return this.#unexamined?.has(qualifiedName(name)) ?? false;
+  }
+
+  /** Returns whether that was news. */
+  markExamined(name: ObjectName): boolean {
+    return this.#unexamined?.delete(qualifiedName(name)) ?? false;
+  }
+
+  /** Why nothing new may be granted from `device` yet. */
+  obstacleOn(device: string): string | undefined {
+    if (!this.#unexamined) return "this node's pods have not been listed since the agent started";
+    const [unexamined] = this.#unexamined;
+    if (unexamined) return `claim ${unexamined}, which a running pod uses, has not been read since the agent started`;
+    const doubt = this.all().find(({ devices }) => devices?.includes(device) ?? true);
+    if (!doubt) return undefined;
+    return `claim ${doubt.name ? qualifiedName(doubt.name) : doubt.uid} may hold part of it, and its record is not rebuilt yet (${doubt.cause})`;
+  }
+}

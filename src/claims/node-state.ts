@@ -1,0 +1,88 @@
+import type { Logger } from "../logger.ts";
+import { qualifiedName } from "../names.ts";
+import { ClaimCache } from "./claim-cache.ts";
+import { ClaimQueue } from "./claim-queue.ts";
+import type { TroubledClaim } from "./claim-reader.ts";
+import type { Clock } from "./clock.ts";
+import type { Cluster, ObjectRef } from "./cluster.ts";
+import type { Finding } from "./device.ts";
+import { Doubts } from "./doubts.ts";
+import { Hardware } from "./hardware.ts";
+import { Ledger } from "./ledger.ts";
+import type { Notify } from "./notice.ts";
+import type { ClaimStore, Effects, ReadKubeletClaims } from "./ports.ts";
+import type { EnforcementMode, Holdings, Resource } from "./resource.ts";
+
+export interface Ports {
+  readonly nodeName: string;
+  readonly enforcement: EnforcementMode;
+  readonly orphanGraceMs: number;
+  readonly resources: readonly Resource[];
+  readonly cluster: Cluster;
+  readonly store: ClaimStore;
+  readonly effects: Effects;
+  readonly readKubeletClaims: ReadKubeletClaims;
+  readonly clock: Clock;
+  readonly notify: Notify;
+  readonly log: Logger;
+}
+
+export interface OrphanMark {
+  /** When the release rule was first seen to hold; absent while it is only suspected. */
+  readonly since?: number;
+  readonly problem: Finding;
+}
+
+/** What the parts of the core share. Nothing outside this folder sees it. */
+export class NodeState {
+  readonly ledger = new Ledger();
+  readonly cache = new ClaimCache(this.ledger);
+  readonly queue = new ClaimQueue();
+  readonly hardware = new Hardware();
+  readonly doubts = new Doubts();
+  readonly refused = new Map<string, TroubledClaim>();
+  readonly orphans = new Map<string, OrphanMark>();
+  /**
+   * Pods that kubelet has finished with, by claim UID. The watch still shows them for a while, and must not bring the
+   * claim back for them.
+   */
+  readonly departed = new Map<string, { claim: ObjectRef; podUids: ReadonlySet<string>; until: number }>();
+  readonly counters = { rebuilt: 0, yielded: 0, orphansReleased: 0 };
+  cordoned = false;
+  readonly #listeners = new Set<(uid?: string) => void>();
+
+  constructor(readonly ports: Ports) {}
+
+  subscribe(listener: (uid?: string) => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  announce(uid?: string): void {
+    for (const listener of [...this.#listeners]) listener(uid);
+  }
+
+  holdings(exceptUid?: string): Holdings {
+    return {
+      claimsOn: (device) => this.ledger.holders(device).filter((claim) => claim.uid !== exceptUid),
+      pods: () => this.ports.cluster.pods().filter((pod) => !pod.finished),
+    };
+  }
+
+  /** Whether the pod has got past kubelet's prepare, as far as the API server or the runtime shows. */
+  hasStarted(podUid: string): boolean {
+    return this.ports.cluster.pod(podUid)?.started === true || this.ports.effects.hasLiveSandbox(podUid) === true;
+  }
+
+  /** Under `bestEffort` the runtime may never answer, so only `required` takes silence for a yes. */
+  mayBeRunning(podUid: string): boolean {
+    return this.ports.effects.hasLiveSandbox(podUid) ?? this.ports.enforcement === "required";
+  }
+
+  /** The fields that tie a log line to its claim and pods. */
+  about(claim: ObjectRef): Record<string, unknown> {
+    const pods = this.cache.get(claim.uid)?.info.pods ?? this.ports.cluster.podsNaming(claim);
+    const pod = pods.map(({ name }) => qualifiedName({ namespace: claim.namespace, name })).join(",");
+    return { claim: qualifiedName(claim), claimUid: claim.uid, pod };
+  }
+}

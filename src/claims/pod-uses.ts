@@ -1,0 +1,61 @@
+import { ourDevices } from "./allocation.ts";
+import type { PodUse } from "./claim-info.ts";
+import type { ClaimView, ObjectName, PodView } from "./cluster.ts";
+import type { NodeState } from "./node-state.ts";
+
+export function claimNamesOf(pod: PodView): ObjectName[] {
+  return pod.claims.flatMap(({ claimName }) => (claimName ? [{ namespace: pod.namespace, name: claimName }] : []));
+}
+
+export function namesClaim(pod: PodView, claim: ObjectName): boolean {
+  return pod.namespace === claim.namespace && pod.claims.some(({ claimName }) => claimName === claim.name);
+}
+
+export function reserves(view: ClaimView, podUid: string): boolean {
+  return view.reservedForGroup || view.reservedFor.some(({ uid }) => uid === podUid);
+}
+
+/** The unfinished pods in the watch's cache that name the claim and that it is reserved for. */
+export function watchedUsers(state: NodeState, view: ClaimView): PodView[] {
+  return state.ports.cluster.podsNaming(view).filter((pod) => !pod.finished && reserves(view, pod.uid));
+}
+
+/** Works out which of the pod's containers has which of our requests. */
+export function podUse(pod: PodView, view: ClaimView): PodUse {
+  const aliases = pod.claims.filter(({ claimName }) => claimName === view.name).map(({ alias }) => alias);
+  const ours = [...new Set(ourDevices(view).map(({ request }) => request))];
+  return {
+    uid: pod.uid,
+    name: pod.name,
+    hostNetwork: pod.hostNetwork,
+    containers: pod.containers.map(({ name, role, claims, limits }) => ({
+      name,
+      role,
+      requests: ours.filter((ourRequest) =>
+        claims.some(({ alias, request }) => aliases.includes(alias) && (request || ourRequest) === ourRequest),
+      ),
+      limits: { ...limits },
+    })),
+  };
+}
+
+/**
+ * A record's pods after `users` have been seen, in order of arrival. A pod that has left stays while it may still run,
+ * and the last one stays for good: the release rule needs to know whose sandbox to look for.
+ */
+export function mergePods(
+  state: NodeState,
+  view: ClaimView,
+  known: readonly PodUse[],
+  users: readonly PodUse[],
+): PodUse[] {
+  const merged = new Map([...known, ...users].map((pod) => [pod.uid, pod]));
+  const current = new Set(users.map(({ uid }) => uid));
+  const stays = ({ uid }: PodUse): boolean =>
+    current.size === 0 ||
+    current.has(uid) ||
+    state.mayBeRunning(uid) ||
+    // Reserved, and not yet in the watch.
+    (!view.reservedForGroup && reserves(view, uid) && !state.ports.cluster.pod(uid));
+  return [...merged.values()].filter(stays);
+}

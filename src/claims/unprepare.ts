@@ -1,0 +1,101 @@
+import { NodeallocError } from "../errors.ts";
+import { qualifiedName } from "../names.ts";
+import { isUid } from "./claim-info.ts";
+import type { ObjectRef } from "./cluster.ts";
+import type { NodeState } from "./node-state.ts";
+import type { Recorder } from "./recorder.ts";
+
+/** Longer than kubelet takes to report a pod's end. A pod that still runs after it gets its claim back. */
+export const DEPARTURE_MS = 60_000;
+
+/** Answers kubelet's unprepare call from local state alone. Succeeds for a claim that is unknown or already gone. */
+export async function unprepare(state: NodeState, recorder: Recorder, claim: ObjectRef): Promise<void> {
+  if (!isUid(claim.uid)) return;
+  const { cluster, effects, notify, clock } = state.ports;
+  await remove(state, recorder, claim, (podUids) => {
+    // Some kubelets unprepare a shared claim under a pod that still runs. The watch gives that pod its claim back.
+    const running = podUids.flatMap((uid) => {
+      const pod = cluster.pod(uid);
+      return pod && !pod.terminating && !pod.finished && effects.hasLiveSandbox(uid) ? [pod] : [];
+    });
+    for (const pod of state.cache.get(claim.uid) ? running : []) {
+      if (!state.cache.get(claim.uid)?.info.pods.some(({ uid }) => uid === pod.uid)) continue;
+      const message = `Kubelet unprepared claim ${claim.name} while this pod still runs; the agent is restoring its limits`;
+      notify({ type: "Warning", reason: "UnpreparedInUse", message, pod });
+    }
+    const gone = podUids.filter((uid) => !running.some((pod) => pod.uid === uid));
+    return { podUids: new Set(gone), until: clock.now() + DEPARTURE_MS };
+  });
+}
+
+/** An operator's release of one claim, by UID or `namespace/name`. Returns what it released. */
+export async function releaseByHand(
+  state: NodeState,
+  recorder: Recorder,
+  which: string,
+  force: boolean,
+): Promise<string> {
+  const claim = findClaim(state, which);
+  const label = claim.name ? `${qualifiedName(claim)} (${claim.uid})` : claim.uid;
+  await remove(state, recorder, claim, (podUids) => {
+    const obstacle = force ? undefined : obstacleToRelease(state, podUids);
+    if (obstacle)
+      throw new NodeallocError("invalid", `claim ${label} is kept: ${obstacle}; --force releases it anyway`);
+    return { podUids: new Set(podUids), until: Number.POSITIVE_INFINITY };
+  });
+  state.ports.notify({ type: "Warning", reason: "ReleasedByHand", message: `Claim ${label} was released by hand` });
+  return label;
+}
+
+async function remove(
+  state: NodeState,
+  recorder: Recorder,
+  claim: ObjectRef,
+  decide: (podUids: string[]) => { podUids: ReadonlySet<string>; until: number },
+): Promise<void> {
+  // Before the queue, so that it reaches the prepares that began earlier and none that begin later.
+  state.queue.mark(claim, "unprepared");
+  await state.queue.run(claim.uid, async () => {
+    const recorded =
+      state.cache.get(claim.uid)?.info.pods.map(({ uid }) => uid) ?? state.doubts.get(claim.uid)?.podUids;
+    const watched = state.ports.cluster.podsNaming(claim).map(({ uid }) => uid);
+    const earlier = state.departed.get(claim.uid)?.podUids;
+    const departure = decide([...new Set([...(recorded ?? []), ...watched, ...(earlier ?? [])])]);
+    const about = state.about(claim);
+    await recorder.drop(claim.uid);
+    state.queue.mark(claim, "changed");
+    if (departure.podUids.size > 0) state.departed.set(claim.uid, { claim, ...departure });
+    if (state.refused.delete(claim.uid)) state.announce(claim.uid);
+    state.ports.log.info(about, "unprepared a claim");
+  });
+}
+
+function findClaim({ cache, doubts }: NodeState, which: string): ObjectRef {
+  const doubted = doubts
+    .all()
+    .map(({ uid, name }) => ({ namespace: name?.namespace ?? "", name: name?.name ?? "", uid }));
+  const matches = [...cache.all().map(({ info }) => info), ...doubted].filter(
+    (claim) => claim.uid === which || (claim.name !== "" && qualifiedName(claim) === which),
+  );
+  const [claim, other] = matches;
+  if (!claim)
+    throw new NodeallocError(
+      "invalid",
+      `this node holds no claim ${JSON.stringify(which)}; give a UID or NAMESPACE/NAME`,
+    );
+  if (!other) return claim;
+  throw new NodeallocError(
+    "invalid",
+    `${which} names several claims; give one of ${matches.map(({ uid }) => uid).join(", ")}`,
+  );
+}
+
+function obstacleToRelease({ ports }: NodeState, podUids: readonly string[]): string | undefined {
+  for (const uid of podUids) {
+    const pod = ports.cluster.pod(uid);
+    const sandbox = ports.effects.hasLiveSandbox(uid);
+    if (sandbox || (pod && !pod.finished)) return `pod ${pod ? qualifiedName(pod) : uid} still uses it`;
+    if (sandbox === undefined) return "the runtime cannot be asked whether its pod still runs";
+  }
+  return ports.cluster.synced ? undefined : "this node's pods cannot be listed";
+}
