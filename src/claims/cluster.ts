@@ -41,6 +41,8 @@ export interface PodView extends ObjectRef {
   /** Its phase is Succeeded or Failed. */
   readonly finished: boolean;
   readonly claims: readonly PodClaim[];
+  /** Its pod-level `memory` and `hugepages-<size>` limits, in bytes, when it has `spec.resources`. */
+  readonly limits?: Readonly<Record<string, bigint>>;
   /** Init containers first, each list in its order. */
   readonly containers: readonly PodContainer[];
 }

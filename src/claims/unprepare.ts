@@ -12,19 +12,18 @@ export const DEPARTURE_MS = 60_000;
 export async function unprepare(state: NodeState, recorder: Recorder, claim: ObjectRef): Promise<void> {
   if (!isUid(claim.uid)) return;
   const { cluster, effects, notify, clock } = state.ports;
-  await remove(state, recorder, claim, (podUids) => {
+  // Before the queue, so that it reaches the prepares that began earlier and none that begin later.
+  state.queue.mark(claim, "unprepared");
+  await state.queue.run(claim.uid, async () => {
     // Some kubelets unprepare a shared claim under a pod that still runs. The watch gives that pod its claim back.
-    const running = podUids.flatMap((uid) => {
+    const running = (state.cache.get(claim.uid)?.info.pods ?? []).flatMap(({ uid }) => {
       const pod = cluster.pod(uid);
       return pod && !pod.terminating && !pod.finished && effects.hasLiveSandbox(uid) ? [pod] : [];
     });
-    for (const pod of state.cache.get(claim.uid) ? running : []) {
-      if (!state.cache.get(claim.uid)?.info.pods.some(({ uid }) => uid === pod.uid)) continue;
-      const message = `Kubelet unprepared claim ${claim.name} while this pod still runs; the agent is restoring its limits`;
-      notify({ type: "Warning", reason: "UnpreparedInUse", message, pod });
-    }
-    const gone = podUids.filter((uid) => !running.some((pod) => pod.uid === uid));
-    return { podUids: new Set(gone), until: clock.now() + DEPARTURE_MS };
+    const gone = podUidsOf(state, claim).filter((uid) => !running.some((pod) => pod.uid === uid));
+    await remove(state, recorder, claim, gone, clock.now() + DEPARTURE_MS);
+    const message = `Kubelet unprepared claim ${claim.name} while this pod still runs; the agent is restoring its limits`;
+    for (const pod of running) notify({ type: "Warning", reason: "UnpreparedInUse", message, pod });
   });
 }
 
@@ -37,37 +36,39 @@ export async function releaseByHand(
 ): Promise<string> {
   const claim = findClaim(state, which);
   const label = claim.name ? `${qualifiedName(claim)} (${claim.uid})` : claim.uid;
-  await remove(state, recorder, claim, (podUids) => {
-    const obstacle = force ? undefined : obstacleToRelease(state, podUids);
+  await state.queue.run(claim.uid, async () => {
+    const obstacle = force ? undefined : obstacleToRelease(state, recordedPodUids(state, claim.uid));
     if (obstacle)
       throw new NodeallocError("invalid", `claim ${label} is kept: ${obstacle}; --force releases it anyway`);
-    return { podUids: new Set(podUids), until: Number.POSITIVE_INFINITY };
+    await remove(state, recorder, claim, podUidsOf(state, claim), Number.POSITIVE_INFINITY);
   });
   state.ports.notify({ type: "Warning", reason: "ReleasedByHand", message: `Claim ${label} was released by hand` });
   return label;
+}
+
+function recordedPodUids({ cache, doubts }: NodeState, uid: string): readonly string[] {
+  return cache.get(uid)?.info.pods.map((pod) => pod.uid) ?? doubts.get(uid)?.podUids ?? [];
+}
+
+/** Every pod for which the watch might bring the claim back. */
+function podUidsOf(state: NodeState, claim: ObjectRef): string[] {
+  const watched = state.ports.cluster.podsNaming(claim).map(({ uid }) => uid);
+  return [...recordedPodUids(state, claim.uid), ...watched, ...(state.departed.get(claim.uid)?.podUids ?? [])];
 }
 
 async function remove(
   state: NodeState,
   recorder: Recorder,
   claim: ObjectRef,
-  decide: (podUids: string[]) => { podUids: ReadonlySet<string>; until: number },
+  podUids: string[],
+  until: number,
 ): Promise<void> {
-  // Before the queue, so that it reaches the prepares that began earlier and none that begin later.
-  state.queue.mark(claim, "unprepared");
-  await state.queue.run(claim.uid, async () => {
-    const recorded =
-      state.cache.get(claim.uid)?.info.pods.map(({ uid }) => uid) ?? state.doubts.get(claim.uid)?.podUids;
-    const watched = state.ports.cluster.podsNaming(claim).map(({ uid }) => uid);
-    const earlier = state.departed.get(claim.uid)?.podUids;
-    const departure = decide([...new Set([...(recorded ?? []), ...watched, ...(earlier ?? [])])]);
-    const about = state.about(claim);
-    await recorder.drop(claim.uid);
-    state.queue.mark(claim, "changed");
-    if (departure.podUids.size > 0) state.departed.set(claim.uid, { claim, ...departure });
-    if (state.refused.delete(claim.uid)) state.announce(claim.uid);
-    state.ports.log.info(about, "unprepared a claim");
-  });
+  const about = state.about(claim);
+  await recorder.drop(claim.uid);
+  state.queue.mark(claim, "changed");
+  if (podUids.length > 0) state.departed.set(claim.uid, { claim, podUids: new Set(podUids), until });
+  if (state.refused.delete(claim.uid)) state.announce(claim.uid);
+  state.ports.log.info(about, "unprepared a claim");
 }
 
 function findClaim({ cache, doubts }: NodeState, which: string): ObjectRef {

@@ -2,6 +2,7 @@
 import { Command, CommanderError } from "commander";
 import manifest from "../../package.json" with { type: "json" };
 import { NodeallocError } from "../errors.ts";
+import { addAgentCommand } from "./agent.ts";
 
 const EXIT_FAILED = 1;
 const EXIT_WRONG_CALL = 2;
@@ -12,6 +13,7 @@ const program = new Command("nodealloc")
   .version(manifest.version)
   .showHelpAfterError("(add --help for usage)")
   .exitOverride();
+addAgentCommand(program);
 
 try {
   await program.parseAsync();

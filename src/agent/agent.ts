@@ -1,0 +1,71 @@
+import { destination, pino, stdTimeFunctions } from "pino";
+import { Registry } from "prom-client";
+import manifest from "../../package.json" with { type: "json" };
+import { ApiClient } from "../kube/api-client.ts";
+import { ClusterCache } from "../kube/cluster-cache.ts";
+import { loadCredentials } from "../kube/credentials.ts";
+import { NodeWatch } from "../kube/node-watch.ts";
+import type { Logger } from "../logger.ts";
+import { loadConfig } from "./config/load.ts";
+import type { AgentContext } from "./context.ts";
+import { Lifetime } from "./lifetime.ts";
+import { manage } from "./manage/manage.ts";
+import { addApiMetrics, addProcessMetrics } from "./metrics.ts";
+import { observe } from "./observe.ts";
+import type { AgentOptions } from "./options.ts";
+import { Probes } from "./probes.ts";
+
+/** A part that hangs must not keep the lock from a successor. Ending at any point is safe. */
+const LONGEST_SHUTDOWN_MS = 15_000;
+
+/** Runs until SIGTERM or SIGINT. Throws when the agent cannot start. */
+export async function runAgent(options: AgentOptions): Promise<void> {
+  const configFile = loadConfig(options.config);
+  const credentials = await loadCredentials({ kubeconfig: options.kubeconfig });
+  const log = createLogger(options);
+  const lifetime = new Lifetime(log);
+  for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => lifetime.end(signal));
+  void lifetime.ended.then(() => {
+    setTimeout(() => {
+      log.error({}, "the shutdown took too long");
+      process.exit(1);
+    }, LONGEST_SHUTDOWN_MS).unref();
+  });
+
+  const { mode } = configFile.base;
+  log.info({ version: manifest.version, mode }, "starting");
+  try {
+    const { nodeName } = options;
+    const registry = new Registry();
+    const probes = new Probes(options.listen, options.readyFile, registry);
+    lifetime.defer(() => probes.close());
+    const api = new ApiClient({ credentials, logger: log });
+    lifetime.defer(() => api.close());
+    const cluster = lifetime.run(new ClusterCache({ client: api, nodeName, logger: log }));
+    const node = lifetime.run(new NodeWatch({ client: api, nodeName, logger: log }));
+    addProcessMetrics(registry, manifest.version);
+    addApiMetrics(registry, api, cluster);
+
+    const context: AgentContext = { options, configFile, lifetime, log, api, cluster, node, registry, probes };
+    await (mode === "observe" ? observe(context) : manage(context));
+    await lifetime.ended;
+  } catch (error) {
+    if (error !== lifetime.signal.reason) throw error;
+  } finally {
+    await lifetime.unwind();
+  }
+  log.info({}, "stopped");
+}
+
+function createLogger({ logLevel, nodeName }: AgentOptions): Logger {
+  return pino(
+    {
+      level: logLevel,
+      base: { node: nodeName },
+      timestamp: stdTimeFunctions.isoTime,
+      formatters: { level: (level) => ({ level }) },
+    },
+    // Written at once, so the lines before a kill are not lost.
+    destination({ sync: true }),
+  );
+}

@@ -1,0 +1,97 @@
+import { readFileSync } from "node:fs";
+import { loadAll } from "js-yaml";
+import { messageOf, NodeallocError } from "../../errors.ts";
+import { explainIssues } from "./explain.ts";
+import { type Config, configSchema } from "./schema.ts";
+
+type Mapping = Record<string, unknown>;
+export type Labels = Readonly<Record<string, string>>;
+
+/** A file that has passed its checks, for any node. */
+export interface ConfigFile {
+  /** Without overrides. */
+  readonly base: Config;
+  readonly hasOverrides: boolean;
+  forNode(labels: Labels): Config;
+}
+
+/** What a ConfigMap can hold. */
+const MAX_BYTES = 1024 * 1024;
+/** Aliases can make a small file expand without bound. */
+const MAX_VALUES = 100_000;
+
+export function loadConfig(path: string | undefined): ConfigFile {
+  if (path === undefined) return parseConfig(Buffer.alloc(0), "the default configuration");
+  let bytes: Buffer;
+  try {
+    bytes = readFileSync(path);
+  } catch (error) {
+    throw new NodeallocError("invalid", `cannot read the configuration ${path}: ${messageOf(error)}`, { cause: error });
+  }
+  return parseConfig(bytes, path);
+}
+
+export function parseConfig(bytes: Buffer, source: string): ConfigFile {
+  const document = readDocument(bytes, source);
+  const base = check(document, source);
+  const { overrides = [], ...shared } = document as { overrides?: (Mapping & { nodeSelector: Labels })[] };
+  const lay = (chosen: typeof overrides): Mapping =>
+    chosen.reduce((all: Mapping, { nodeSelector, ...rest }) => merge(all, rest), shared);
+  return {
+    base,
+    hasOverrides: overrides.length > 0,
+    forNode(labels) {
+      const matches = ({ nodeSelector }: (typeof overrides)[number]): boolean =>
+        Object.entries(nodeSelector).every(([label, value]) => labels[label] === value);
+      return check(lay(overrides.filter(matches)), `${source}, with this node's overrides`);
+    },
+  };
+}
+
+function check(document: unknown, source: string): Config {
+  const parsed = configSchema.safeParse(document);
+  if (!parsed.success) {
+    const lines = explainIssues(parsed.error.issues, document).map((line) => `${source}: ${line}`);
+    throw new NodeallocError("invalid", lines.join("\n"));
+  }
+  const { overrides, ...config } = parsed.data;
+  return config;
+}
+
+function readDocument(bytes: Buffer, source: string): unknown {
+  try {
+    if (bytes.length > MAX_BYTES) throw new Error(`it has ${bytes.length} bytes, and the limit is ${MAX_BYTES}`);
+    const documents = loadAll(decode(bytes)).filter((document) => document !== null && document !== undefined);
+    if (documents.length > 1) throw new Error(`it holds ${documents.length} YAML documents, and one is expected`);
+    return withoutNulls(documents[0] ?? {}, { left: MAX_VALUES });
+  } catch (error) {
+    throw new NodeallocError("invalid", `${source}: ${messageOf(error)}`, { cause: error });
+  }
+}
+
+/** Windows shells write UTF-16, with a byte order mark. */
+function decode(bytes: Buffer): string {
+  const mark = bytes.toString("hex", 0, 2);
+  return new TextDecoder(mark === "fffe" ? "utf-16le" : mark === "feff" ? "utf-16be" : "utf-8").decode(bytes);
+}
+
+function isMapping(value: unknown): value is Mapping {
+  return typeof value === "object" && value !== null && Object.getPrototypeOf(value) === Object.prototype;
+}
+
+/** A key whose content is commented out means the same as no key. */
+function withoutNulls(value: unknown, budget: { left: number }): unknown {
+  if (budget.left-- === 0) throw new Error(`its aliases expand to more than ${MAX_VALUES} values`);
+  if (Array.isArray(value)) return value.filter((item) => item !== null).map((item) => withoutNulls(item, budget));
+  if (!isMapping(value)) return value;
+  const present = Object.entries(value).filter(([, field]) => field !== null);
+  return Object.fromEntries(present.map(([key, field]) => [key, withoutNulls(field, budget)]));
+}
+
+function merge(base: Mapping, over: Mapping): Mapping {
+  const laid = Object.entries(over).map(([key, value]) => {
+    const under = base[key];
+    return [key, isMapping(under) && isMapping(value) ? merge(under, value) : value];
+  });
+  return { ...base, ...Object.fromEntries(laid) };
+}

@@ -1,0 +1,128 @@
+import type { ClaimRecord } from "../../checkpoint/record.ts";
+import { FORMAT_VERSION } from "../../checkpoint/record.ts";
+import type { RecordStore } from "../../checkpoint/record-store.ts";
+import { type ClaimInfo, cdiDeviceId, isUid, requestsOf } from "../../claims/claim-info.ts";
+import type { Device, Finding } from "../../claims/device.ts";
+import type { Notify } from "../../claims/notice.ts";
+import type { ClaimStore } from "../../claims/ports.ts";
+import type { StoredClaims } from "../../claims/restore.ts";
+import { messageOf, NodeallocError } from "../../errors.ts";
+import type { Logger } from "../../logger.ts";
+import { DRIVER } from "../../names.ts";
+import type { Config } from "../config/schema.ts";
+import { describeChanges, type Granted } from "./policy-changes.ts";
+
+export interface ClaimRecordsOptions {
+  readonly store: RecordStore;
+  readonly nodeName: string;
+  readonly config: Pick<Config, "enforcement" | "checkpoint">;
+  readonly devices: () => readonly Device[];
+  readonly observe: (operation: "save" | "remove", seconds: number, ok: boolean) => void;
+  readonly notify: Notify;
+  readonly log: Logger;
+}
+
+/** The core's store: claim info, wrapped with the node and the policy under which it was granted. */
+export class ClaimRecords implements ClaimStore {
+  /** Why the latest write failed, if it did. */
+  writeFailure: string | undefined;
+  readonly #granted = new Map<string, Granted>();
+  readonly #newer = new Set<string>();
+
+  constructor(private readonly options: ClaimRecordsOptions) {}
+
+  /** Claims whose record a later release wrote. */
+  get newerRecords(): number {
+    return this.#newer.size;
+  }
+
+  async load(): Promise<StoredClaims> {
+    const { store, config, log, notify } = this.options;
+    const { records, bad, directory } = await store.open().catch((error: unknown) => {
+      throw new NodeallocError("unavailable", `cannot read the state directory: ${messageOf(error)}`, { cause: error });
+    });
+    const faults = bad.map(({ path, cause }) => `the record ${path} cannot be used: ${cause}`);
+    if (directory === "lost") faults.push("the directory of records has been lost since the agent last ran");
+    if (faults.length > 0 && config.checkpoint.onCorruption === "fail") {
+      const advice =
+        "checkpoint.onCorruption is fail; set it to rebuild, or run `nodealloc checkpoint repair` on the state directory";
+      throw new NodeallocError("damaged", [...faults, advice].join("\n"));
+    }
+    for (const message of faults) notify({ type: "Warning", reason: "CheckpointDamaged", message });
+    for (const record of bad) {
+      if (record.kind === "newer") this.#newer.add(record.uid);
+      const copy =
+        record.kind === "newer"
+          ? undefined
+          : await store.setAside(record).catch((error) => `none: ${messageOf(error)}`);
+      log.error({ claimUid: record.uid, path: record.path, cause: record.cause, copy }, "a record cannot be used");
+      // A name that no claim can have raises no doubt.
+      if (!isUid(record.uid) && copy) await store.remove(record.uid).catch(() => {});
+    }
+    for (const { claim, policy } of records) this.#granted.set(claim.uid, { claim, policy });
+    log.info(
+      { records: records.length, unusable: bad.length, directory },
+      directory === "new" ? "first start on this node" : "read the records",
+    );
+    return {
+      claims: records.map(({ claim }) => claim),
+      devices: records.flatMap(({ policy }) => policy.devices),
+      unsound: bad
+        .filter(({ uid }) => isUid(uid))
+        .map(({ uid, cause }) => ({ uid, cause: `its record cannot be used: ${cause}` })),
+    };
+  }
+
+  async save(claim: ClaimInfo): Promise<void> {
+    const earlier = this.#granted.get(claim.uid);
+    const policy = earlier?.claim.grants === claim.grants ? earlier.policy : this.#policyFor(claim);
+    const cdiDeviceIds = requestsOf(claim).map((request) => cdiDeviceId(claim.uid, request));
+    const record = {
+      formatVersion: FORMAT_VERSION,
+      node: this.options.nodeName,
+      driver: DRIVER,
+      policy,
+      cdiDeviceIds,
+      claim,
+    } as const;
+    await this.#timed("save", this.options.store.save(record));
+    this.#granted.set(claim.uid, { claim, policy });
+  }
+
+  async remove(uid: string): Promise<void> {
+    await this.#timed("remove", this.options.store.remove(uid));
+    this.#granted.delete(uid);
+    this.#newer.delete(uid);
+  }
+
+  /** How today's hardware and configuration differ from those under which the held claims were granted. */
+  changes(): Finding[] {
+    return describeChanges(this.#granted.values(), this.options.config.enforcement, this.options.devices());
+  }
+
+  #policyFor(claim: ClaimInfo): ClaimRecord["policy"] {
+    const used = this.options.devices().filter(({ name }) => claim.grants.some(({ device }) => device === name));
+    const devices = used.map(({ name, resource, attributes, capacities }) => ({
+      name,
+      resource,
+      attributes,
+      capacities: Object.fromEntries(
+        Object.entries(capacities).map(([key, { unit, allocatable }]) => [key, { unit, allocatable }]),
+      ),
+    }));
+    return { enforcement: this.options.config.enforcement, devices };
+  }
+
+  async #timed(operation: "save" | "remove", work: Promise<void>): Promise<void> {
+    const began = performance.now();
+    try {
+      await work;
+      this.writeFailure = undefined;
+    } catch (error) {
+      this.writeFailure = messageOf(error);
+      throw error;
+    } finally {
+      this.options.observe(operation, (performance.now() - began) / 1000, this.writeFailure === undefined);
+    }
+  }
+}

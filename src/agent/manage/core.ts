@@ -1,0 +1,85 @@
+import { RecordStore } from "../../checkpoint/record-store.ts";
+import { ClaimManager } from "../../claims/claim-manager.ts";
+import { systemClock } from "../../claims/clock.ts";
+import type { Notify } from "../../claims/notice.ts";
+import { createEnforcement, type Enforcement } from "../../enforcement/enforcement.ts";
+import { EventRecorder } from "../../kube/event-recorder.ts";
+import { DRIVER } from "../../names.ts";
+import type { Config } from "../config/schema.ts";
+import type { AgentContext } from "../context.ts";
+import { createKubeletMirror, type KubeletMirror } from "../reporting/kubelet-mirror.ts";
+import { createResources } from "../resources.ts";
+import { ClaimRecords } from "./claim-records.ts";
+import { Discovery } from "./discovery.ts";
+import { addRecoveryMetrics, checkpointMetrics } from "./manage-metrics.ts";
+
+export interface Core {
+  readonly manager: ClaimManager;
+  readonly records: ClaimRecords;
+  readonly discovery: Discovery;
+  readonly enforcement: Enforcement;
+  readonly mirror: KubeletMirror;
+  readonly notify: Notify;
+}
+
+/** Gives the claim cache its ports, restores it and starts enforcing. Nothing here waits for the API server. */
+export async function startCore(context: AgentContext, config: Config, cordoned: boolean): Promise<Core> {
+  const { options, lifetime, log, api, cluster, node, registry } = context;
+  const { nodeName, kubeletDir, stateDir, cdiDir, nriSocket } = options;
+  const { notify } = lifetime.run(new EventRecorder({ client: api, node, logger: log }));
+  const mirror = createKubeletMirror({ kubeletDir, log });
+  lifetime.defer(() => mirror.stop());
+  await mirror.start();
+
+  const resources = createResources(config, options, {
+    kubeletOwnsMemory: () => mirror.memoryPolicyIsStatic(),
+    notify,
+    log,
+  });
+  const discovery = new Discovery(resources, log);
+  const enforcement = createEnforcement({
+    mode: config.enforcement,
+    resources,
+    stateDir,
+    cdiDir,
+    nriSocket,
+    notify,
+    log,
+  });
+  const records = new ClaimRecords({
+    store: new RecordStore(stateDir, { node: nodeName, driver: DRIVER }),
+    nodeName,
+    config,
+    devices: () => discovery.devices,
+    observe: checkpointMetrics(registry),
+    notify,
+    log,
+  });
+  const manager = new ClaimManager({
+    nodeName,
+    enforcement: config.enforcement,
+    orphanGraceMs: config.orphans.gracePeriod,
+    resources,
+    cluster,
+    store: records,
+    effects: enforcement,
+    readKubeletClaims: () => mirror.readOurClaims(),
+    clock: systemClock,
+    notify,
+    log,
+  });
+  addRecoveryMetrics(registry, manager, enforcement);
+
+  await manager.restore(await records.load());
+  await discovery.scan(manager.holdings());
+  manager.setDevices(discovery.devices);
+  manager.setCordoned(cordoned);
+  for (const { message } of records.changes()) log.warn({ change: message }, "the node has changed under its claims");
+
+  lifetime.defer(() => enforcement.stop());
+  lifetime.defer(() => manager.stop());
+  await manager.start();
+  await enforcement.start(manager.reader);
+  enforcement.subscribe((uid) => manager.runtimeChanged(uid));
+  return { manager, records, discovery, enforcement, mirror, notify };
+}

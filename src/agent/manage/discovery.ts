@@ -1,0 +1,52 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Device, Finding, Inventory } from "../../claims/device.ts";
+import type { Holdings, Resource } from "../../claims/resource.ts";
+import { messageOf } from "../../errors.ts";
+import type { Logger } from "../../logger.ts";
+
+/** The latest scan of every resource. */
+export class Discovery {
+  devices: readonly Device[] = [];
+  findings: readonly Finding[] = [];
+  #scans: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly resources: readonly Resource[],
+    private readonly log: Logger,
+  ) {}
+
+  /** Returns whether anything changed. Scans run in turn, so an older one never overwrites a newer. */
+  scan(holdings: Holdings): Promise<boolean> {
+    const scan = this.#scans.then(() => this.#scan(holdings));
+    this.#scans = scan;
+    return scan;
+  }
+
+  async #scan(holdings: Holdings): Promise<boolean> {
+    const inventories = await Promise.all(this.resources.map((resource) => this.#scanOne(resource, holdings)));
+    const devices = inventories.flatMap((inventory) => inventory.devices);
+    const findings = inventories.flatMap((inventory) => inventory.findings);
+    if (isDeepStrictEqual([devices, findings], [this.devices, this.findings])) return false;
+    this.devices = devices;
+    this.findings = findings;
+    this.log.info(
+      { devices: devices.map(({ name, fault }) => (fault ? `${name} (${fault})` : name)), findings },
+      "scanned the hardware",
+    );
+    return true;
+  }
+
+  /** Unreadable is not empty: the devices of the last good scan stay. */
+  async #scanOne(resource: Resource, holdings: Holdings): Promise<Inventory> {
+    try {
+      const { devices, findings } = await resource.discover(holdings);
+      return { devices, findings: [...findings, ...resource.review(holdings)] };
+    } catch (error) {
+      const message = `cannot scan for ${resource.name}: ${messageOf(error)}`;
+      return {
+        devices: this.devices.filter((device) => device.resource === resource.name),
+        findings: [{ reason: "DiscoveryFailed", message }],
+      };
+    }
+  }
+}

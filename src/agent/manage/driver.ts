@@ -1,0 +1,141 @@
+import { ClaimStatusWriter } from "../../kube/claim-status-writer.ts";
+import { SlicePublisher } from "../../kube/slice-publisher.ts";
+import { HealthService } from "../../kubelet/health-service.ts";
+import { PluginServer } from "../../kubelet/plugin-server.ts";
+import type { PluginSockets } from "../../kubelet/socket-paths.ts";
+import type { ConditionInput } from "../../status/inputs.ts";
+import type { Config } from "../config/schema.ts";
+import type { AgentContext } from "../context.ts";
+import { startReporting } from "../reporting/reporting.ts";
+import { checkpointCondition, readyCondition } from "./conditions.ts";
+import type { Core } from "./core.ts";
+import { callMetrics } from "./manage-metrics.ts";
+import { chooseOffer, type Offer } from "./offer.ts";
+import { OwnerNews } from "./owner-news.ts";
+
+const RESCAN_MS = 10_000;
+
+/** Keeps kubelet, the scheduler and the NodeAllocation in step with the core. */
+export class Driver {
+  readonly #plugin: PluginServer;
+  readonly #health: HealthService;
+  readonly #slices: SlicePublisher;
+  readonly #news: OwnerNews;
+  #offer: Offer = {};
+  #statusChanged = (): void => {};
+
+  constructor(
+    private readonly context: AgentContext,
+    private readonly config: Config,
+    private readonly core: Core,
+    private readonly sockets: PluginSockets,
+    private readonly isCordoned: () => boolean,
+  ) {
+    const { options, lifetime, log, api, node, registry } = context;
+    const { manager, enforcement, notify } = core;
+    this.#health = new HealthService(options.nodeName);
+    this.#slices = lifetime.run(new SlicePublisher({ client: api, node, logger: log }));
+    this.#news = new OwnerNews({
+      claims: manager.reader,
+      verdictOf: config.enforcement === "none" ? undefined : (uid) => enforcement.verdictOf(uid),
+      writer: lifetime.run(new ClaimStatusWriter({ client: api, logger: log })),
+      notify,
+    });
+    const onRegistration = (): void => void this.refresh();
+    this.#plugin = new PluginServer({
+      sockets,
+      handler: manager,
+      health: this.#health,
+      observe: callMetrics(registry),
+      onRegistration,
+      log,
+    });
+  }
+
+  async start(): Promise<void> {
+    const { options, lifetime, log, api, cluster, node, registry } = this.context;
+    const { manager, enforcement, mirror, notify, discovery, records } = this.core;
+    const reporting = startReporting({
+      nodeName: options.nodeName,
+      flagGraceMs: this.config.mirror.gracePeriod,
+      mode: "manage",
+      api,
+      cluster,
+      node,
+      notify,
+      log,
+      mirror,
+      registry,
+      conditions: () => this.#conditions(),
+      managed: {
+        claims: manager.reader,
+        verdictOf: (uid) => enforcement.verdictOf(uid),
+        findings: () => [...discovery.findings, ...records.changes()],
+      },
+    });
+    this.#statusChanged = () => reporting.changed();
+    lifetime.defer(() => reporting.stop());
+    lifetime.defer(() => this.#plugin.stop());
+
+    this.#slices.onHealthChange(this.#statusChanged);
+    manager.reader.subscribe((uid) => uid && this.#news.claimChanged(uid));
+    enforcement.subscribe((uid) => {
+      if (uid) this.#news.claimChanged(uid);
+      else this.refresh();
+      this.#statusChanged();
+    });
+    this.#devicesChanged();
+    await this.#plugin.start();
+    lifetime.repeat("rescan", RESCAN_MS, () => this.#rescan());
+  }
+
+  /** Works out readiness and the offer afresh. Returns whether the agent is cordoned. */
+  refresh(): boolean {
+    const cordoned = this.isCordoned();
+    if (this.context.lifetime.signal.aborted) return cordoned;
+    const { manager, discovery, enforcement } = this.core;
+    const [ready] = this.#conditions();
+    manager.setCordoned(cordoned);
+    this.context.probes.setReady(ready.ok, ready.message);
+    const nri = enforcement.availability();
+    this.#offer = chooseOffer({
+      devices: discovery.devices,
+      registered: ready.ok,
+      cordoned,
+      enforcement: this.config.enforcement,
+      nri,
+    });
+    this.#slices.publish(this.#offer.devices);
+    this.#statusChanged();
+    return cordoned;
+  }
+
+  async #rescan(): Promise<void> {
+    const { manager, discovery } = this.core;
+    if (await discovery.scan(manager.holdings())) {
+      manager.setDevices(discovery.devices);
+      this.#devicesChanged();
+    } else {
+      this.refresh();
+    }
+    if (!this.context.lifetime.signal.aborted) await this.#plugin.restoreSockets();
+  }
+
+  #devicesChanged(): void {
+    this.#health.update(this.core.manager.reader.devices().map(({ device }) => device));
+    this.#news.devicesChanged();
+    this.refresh();
+  }
+
+  #conditions(): [ready: ConditionInput, ...others: ConditionInput[]] {
+    const { manager, records, enforcement } = this.core;
+    const { ready, reason, message } = enforcement.availability();
+    const { withheld } = this.#offer;
+    return [
+      readyCondition(this.#plugin.registration, this.sockets.registration, this.context.lifetime.signal.aborted),
+      { type: "SlicesPublished", ...(withheld ? { ok: false, ...withheld } : this.#slices.health) },
+      { type: "EnforcementAvailable", ok: ready, reason, message },
+      checkpointCondition(records, manager),
+    ];
+  }
+}

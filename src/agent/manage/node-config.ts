@@ -1,0 +1,58 @@
+import { readFileSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import * as z from "zod";
+import type { Labels } from "../config/load.ts";
+import type { Config } from "../config/schema.ts";
+import type { AgentContext } from "../context.ts";
+
+export const LABELS_FILE = "node-labels.json";
+const FRESH_LABELS_WAIT_MS = 3000;
+
+/**
+ * The configuration for this node's labels. The last labels seen are kept on disk, so that the agent can start with
+ * the API server down. It stops, to be started again, when new labels select other settings.
+ */
+export async function configForNode(context: AgentContext): Promise<Config> {
+  const { configFile, lifetime, log, node, options } = context;
+  if (!configFile.hasOverrides) return configFile.base;
+  const path = join(options.stateDir, LABELS_FILE);
+  let saved = readLabels(path);
+  if (!node.node) log.info({}, "reading this node's labels, to choose among the configuration's overrides");
+  const config = configFile.forNode(await firstLabels(context, saved));
+
+  const follow = (): void => {
+    const labels = node.node?.labels;
+    if (!labels || isDeepStrictEqual(labels, saved)) return;
+    saved = labels;
+    try {
+      writeFileSync(`${path}.tmp`, JSON.stringify(labels), { flush: true });
+      renameSync(`${path}.tmp`, path);
+    } catch (error) {
+      log.warn({ err: error }, "cannot save this node's labels");
+    }
+    if (!isDeepStrictEqual(configFile.forNode(labels), config))
+      lifetime.end("this node's labels now select other settings");
+  };
+  lifetime.defer(node.subscribe(follow));
+  follow();
+  return config;
+}
+
+function readLabels(path: string): Labels | undefined {
+  try {
+    return z.record(z.string(), z.string()).parse(JSON.parse(readFileSync(path, "utf8")));
+  } catch {
+    return undefined;
+  }
+}
+
+function firstLabels({ node, lifetime }: AgentContext, saved: Labels | undefined): Promise<Labels> {
+  return new Promise((resolve, reject) => {
+    const look = (): void => void (node.node && resolve(node.node.labels));
+    lifetime.defer(node.subscribe(look));
+    look();
+    if (saved) setTimeout(resolve, FRESH_LABELS_WAIT_MS, saved).unref();
+    void lifetime.ended.then(() => reject(lifetime.signal.reason));
+  });
+}

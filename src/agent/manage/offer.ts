@@ -1,0 +1,31 @@
+import type { Device } from "../../claims/device.ts";
+import type { EnforcementMode } from "../../claims/resource.ts";
+
+export interface OfferInputs {
+  readonly devices: readonly Device[];
+  readonly registered: boolean;
+  readonly cordoned: boolean;
+  readonly enforcement: EnforcementMode;
+  readonly nri: { readonly ready: boolean; readonly reason: string; readonly message: string };
+}
+
+export interface Offer {
+  /** Absent to leave the published slices as they are. */
+  readonly devices?: readonly Device[];
+  /** Why nothing is offered. */
+  readonly withheld?: { readonly reason: string; readonly message: string };
+}
+
+/** What the scheduler may allocate from. A restart or a short gap changes nothing, so it wipes no slice. */
+export function chooseOffer({ devices, registered, cordoned, enforcement, nri }: OfferInputs): Offer {
+  if (cordoned) {
+    const message = "The agent is cordoned, by `nodealloc cordon` or its configuration, and takes no new claims";
+    return { devices: [], withheld: { reason: "Cordoned", message } };
+  }
+  if (enforcement === "required" && !nri.ready) {
+    return nri.reason === "NriConnecting"
+      ? {}
+      : { devices: [], withheld: { reason: nri.reason, message: nri.message } };
+  }
+  return registered ? { devices: devices.filter(({ fault }) => !fault) } : {};
+}

@@ -1,0 +1,78 @@
+import type { ClaimInfo } from "../../claims/claim-info.ts";
+import type { ClaimReader } from "../../claims/claim-reader.ts";
+import type { Verdict } from "../../claims/enforcer.ts";
+import type { Notify } from "../../claims/notice.ts";
+import type { ClaimStatusWriter } from "../../kube/claim-status-writer.ts";
+
+const NOT_ENFORCING: Verdict = {
+  enforced: false,
+  reason: "EnforcementOff",
+  message: "The agent runs with enforcement: none, so this grant is counted and not enforced",
+};
+const ADMIN_ACCESS: Verdict = {
+  enforced: false,
+  reason: "AdminAccess",
+  message: "Admin access is neither charged nor enforced",
+};
+
+export interface OwnerNewsOptions {
+  readonly claims: ClaimReader;
+  /** Absent under `enforcement: none`. */
+  readonly verdictOf?: (claimUid: string) => Verdict | undefined;
+  readonly writer: Pick<ClaimStatusWriter, "set" | "forget">;
+  readonly notify: Notify;
+}
+
+/** Tells a pod's owner, who may not read NodeAllocations, how their grants are: in the claim's status, and by Events. */
+export class OwnerNews {
+  #faults = new Map<string, string>();
+
+  constructor(private readonly options: OwnerNewsOptions) {}
+
+  /** Waits for the first verdict, so that a claim's usual life costs one write. */
+  claimChanged(uid: string): void {
+    const { claims, verdictOf, writer } = this.options;
+    const held = claims.get(uid);
+    if (held?.state !== "Prepared") {
+      writer.forget(uid);
+      return;
+    }
+    const verdict = verdictOf ? verdictOf(uid) : NOT_ENFORCING;
+    if (!verdict && !held.info.grants.every(({ adminAccess }) => adminAccess)) return;
+    const devices = held.info.grants.map(({ pool, device, shareId, adminAccess }) => {
+      const fault = this.#faults.get(device);
+      const { enforced, reason, message } = adminAccess || !verdict ? ADMIN_ACCESS : verdict;
+      const ready = fault
+        ? ({ status: "False", reason: "DeviceUnhealthy", message: fault } as const)
+        : ({ status: "True", reason: "Prepared", message: "The grant is recorded on the node" } as const);
+      const conditions = [
+        { type: "Ready", ...ready },
+        { type: "Enforced", status: enforced ? "True" : "False", reason, message },
+      ] as const;
+      return { pool, device, shareId, conditions };
+    });
+    writer.set(held.info, devices);
+  }
+
+  devicesChanged(): void {
+    const { claims } = this.options;
+    const before = this.#faults;
+    this.#faults = new Map(
+      claims.devices().flatMap(({ device }) => (device.fault ? [[device.name, device.fault] as const] : [])),
+    );
+    for (const { info } of claims.held()) {
+      for (const device of new Set(info.grants.map((grant) => grant.device))) {
+        const fault = this.#faults.get(device);
+        if (fault && !before.has(device))
+          this.#warn(info, `Device ${device} of claim ${info.name} is unhealthy: ${fault}`);
+      }
+      this.claimChanged(info.uid);
+    }
+  }
+
+  #warn({ namespace, pods }: ClaimInfo, message: string): void {
+    for (const { uid, name } of pods) {
+      this.options.notify({ type: "Warning", reason: "DeviceUnhealthy", message, pod: { uid, namespace, name } });
+    }
+  }
+}

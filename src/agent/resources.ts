@@ -1,0 +1,26 @@
+import type { Notify } from "../claims/notice.ts";
+import type { Resource } from "../claims/resource.ts";
+import type { Logger } from "../logger.ts";
+import { createBandwidthResource } from "../resources/bandwidth/bandwidth.ts";
+import { createMemoryResource } from "../resources/memory/memory.ts";
+import type { Config } from "./config/schema.ts";
+import type { NodePaths } from "./options.ts";
+
+interface Surroundings {
+  readonly kubeletOwnsMemory: () => boolean;
+  readonly notify: Notify;
+  readonly log: Logger;
+}
+
+/** Everything that the driver grants. A new resource is one more line here, and a section in the configuration. */
+export function createResources(
+  config: Config,
+  { sysfsDir, stateDir }: NodePaths,
+  surroundings: Surroundings,
+): Resource[] {
+  const shared = { ...surroundings, sysfsDir, stateDir, enforcement: config.enforcement };
+  return [
+    createMemoryResource({ ...shared, settings: config.memory }),
+    createBandwidthResource({ ...shared, settings: config.bandwidth }),
+  ];
+}

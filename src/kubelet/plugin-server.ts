@@ -1,0 +1,91 @@
+import { existsSync } from "node:fs";
+import { createServer, type Server as Listener } from "node:net";
+import { type handleUnaryCall, Server, ServerCredentials } from "@grpc/grpc-js";
+import { DRAResourceHealth } from "../generated/dra_health_pb.ts";
+import { DRAPlugin } from "../generated/dra_pb.ts";
+import { Registration, type RegistrationStatus } from "../generated/registration_pb.ts";
+import { grpcDefinition } from "../grpc-binding.ts";
+import type { Logger } from "../logger.ts";
+import { DRIVER } from "../names.ts";
+import { listenOnSocket } from "../unix-listener.ts";
+import { type CallObserver, type ClaimHandler, draService } from "./dra-service.ts";
+import type { HealthService } from "./health-service.ts";
+import type { PluginSockets } from "./socket-paths.ts";
+
+export const MAX_MESSAGE_BYTES = 1024 * 1024;
+const DRAIN_MS = 2000;
+
+export interface PluginServerOptions {
+  readonly sockets: PluginSockets;
+  readonly handler: ClaimHandler;
+  readonly health: HealthService;
+  readonly observe: CallObserver;
+  readonly onRegistration: () => void;
+  readonly log: Logger;
+}
+
+/** Serves kubelet: registration, DRA and health. */
+export class PluginServer {
+  /** Kubelet's last word; absent until it has spoken. */
+  registration: { readonly registered: boolean; readonly error: string } | undefined;
+  readonly #server = new Server({ "grpc.max_receive_message_length": MAX_MESSAGE_BYTES, "grpc.enable_channelz": 0 });
+  readonly #injector = this.#server.createConnectionInjector(ServerCredentials.createInsecure());
+  #listeners: Listener[] = [];
+
+  constructor(private readonly options: PluginServerOptions) {
+    const getInfo: handleUnaryCall<unknown, unknown> = (_call, reply) => {
+      const supportedVersions = ["v1.DRAPlugin", "v1alpha1.DRAResourceHealth"];
+      reply(null, { type: "DRAPlugin", name: DRIVER, endpoint: options.sockets.dra, supportedVersions });
+    };
+    const notifyRegistrationStatus: handleUnaryCall<RegistrationStatus, unknown> = ({ request }, reply) => {
+      if (request.pluginRegistered)
+        options.log.info({ socket: options.sockets.dra }, "kubelet has registered the driver");
+      else options.log.error({ cause: request.error }, "kubelet refused to register the driver");
+      this.registration = { registered: request.pluginRegistered, error: request.error };
+      options.onRegistration();
+      reply(null, {});
+    };
+    this.#server.addService(grpcDefinition(Registration), { getInfo, notifyRegistrationStatus });
+    this.#server.addService(grpcDefinition(DRAPlugin), draService(options.handler, options.observe));
+    this.#server.addService(grpcDefinition(DRAResourceHealth), options.health.implementation);
+  }
+
+  /** The DRA socket first: kubelet dials it as soon as it has found the other. */
+  async start(): Promise<void> {
+    for (const path of [this.options.sockets.dra, this.options.sockets.registration]) {
+      const listener = createServer((connection) => this.#injector.injectConnection(connection));
+      this.#listeners.push(listener);
+      await listenOnSocket(listener, path);
+    }
+  }
+
+  /** Registers anew if someone has removed a socket. */
+  async restoreSockets(): Promise<void> {
+    const { sockets, log, onRegistration } = this.options;
+    if (existsSync(sockets.dra) && existsSync(sockets.registration)) return;
+    log.warn({ ...sockets }, "a socket has been removed; registering again");
+    this.#closeListeners();
+    this.registration = undefined;
+    onRegistration();
+    await this.start();
+  }
+
+  /** Deregisters, and gives the calls under way a moment to finish. */
+  async stop(): Promise<void> {
+    this.#closeListeners();
+    this.options.health.endStreams();
+    await new Promise<void>((resolve) => {
+      const timer = setTimeout(resolve, DRAIN_MS);
+      this.#server.tryShutdown(() => {
+        clearTimeout(timer);
+        resolve();
+      });
+    });
+    this.#server.forceShutdown();
+  }
+
+  #closeListeners(): void {
+    for (const listener of this.#listeners.reverse()) listener.close();
+    this.#listeners = [];
+  }
+}
