@@ -1,7 +1,14 @@
 // Just enough protobuf and gRPC to speak to kubelet, so that these plugins share no code and no schema with src.
 import { rm } from "node:fs/promises";
 import { BinaryReader, BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
-import { Client, credentials, Server, ServerCredentials } from "@grpc/grpc-js";
+import {
+  Client,
+  credentials,
+  Server,
+  ServerCredentials,
+  type ServerUnaryCall,
+  type sendUnaryData,
+} from "@grpc/grpc-js";
 
 /** Fields by number. A value is a string or a message; a repeated field is listed several times. */
 export type Message = readonly (readonly [number, string | Message])[];
@@ -50,7 +57,7 @@ export async function serve(socket: string, { unary, streams = {} }: Methods): P
   });
   for (const [path, answer] of Object.entries(unary)) {
     server.addService(definition(path, false), {
-      [path]: (call: { request: Buffer }, done: (error: unknown, reply?: Message) => void) => {
+      [path]: (call: ServerUnaryCall<Buffer, Message>, done: sendUnaryData<Message>) => {
         Promise.resolve(answer(call.request)).then((reply) => done(null, reply), done);
       },
     });
