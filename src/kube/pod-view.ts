@@ -23,6 +23,7 @@ export function toPodView(pod: WirePod): PodView {
     terminating: Boolean(metadata.deletionTimestamp),
     finished: status?.phase === "Succeeded" || status?.phase === "Failed",
     claims: claimsOf(pod),
+    ...(spec.resources && { limits: memoryAmounts(spec.resources.limits) }),
     containers: [
       ...(spec.initContainers ?? []).map((each) =>
         toContainer(pod, each, each.restartPolicy === "Always" ? "sidecar" : "init"),

@@ -1,9 +1,8 @@
 import { closeSync, constants, openSync, readFileSync, writeSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
-import { bytesText } from "./kinds.ts";
 
-/** Stands for `max`. cgroup v1 and kubelet spell "no limit" as figures at or above it. */
+/** Stands for `max`. */
 const UNLIMITED = 2n ** 62n;
 
 /** `undefined` when the file or its cgroup is not there. Reads do not wait, so they are synchronous. */
@@ -22,10 +21,6 @@ export function readBytes(file: string): bigint | undefined {
   if (text === "max") return UNLIMITED;
   if (!/^\d+$/.test(text)) throw new NodeallocError("unsupported", `${file} holds ${JSON.stringify(text)}, not bytes`);
   return BigInt(text);
-}
-
-export function limitText(bytes: bigint): string {
-  return bytes >= UNLIMITED ? "unlimited" : bytesText(bytes);
 }
 
 /** Reads a list such as `0-1,8`. */

@@ -1,21 +1,42 @@
 import { join } from "node:path";
+import type { Container } from "../../claims/enforcer.ts";
 import { NodeallocError } from "../../errors.ts";
-import { limitText, readBytes, readNodeList, writeValue } from "./cgroup-files.ts";
+import { min, roundDown } from "./arithmetic.ts";
+import { readBytes, readNodeList, readText, writeValue } from "./cgroup-files.ts";
 import type { Cgroups } from "./cgroups.ts";
-import { bytesText } from "./kinds.ts";
+import { type ContainerPlan, memoryLimitOf } from "./pod-plan.ts";
 
 // Each function returns whether it had to repair, and throws when the kernel disagrees even then.
 
-/** Any limit within the share will do: a lower one is kubelet's, from the pod's spec or a resize. */
-export async function holdMemoryLimit(cgroups: Cgroups, path: string, share: bigint, limit: bigint): Promise<boolean> {
-  const file = join(cgroups.directory("memory", path), cgroups.files.memoryLimit);
-  const before = readBytes(file);
-  if (before !== undefined && before <= share) return false;
+/** The kernel rounds a limit down to whole pages, which are at most this large. */
+const LARGEST_PAGE = 65_536n;
+
+/**
+ * Any limit from the one in the pod's spec up to the share will do. Within that range it is kubelet's, which may be in
+ * the middle of a resize.
+ */
+export async function holdMemoryLimit(
+  cgroups: Cgroups,
+  path: string,
+  plan: ContainerPlan,
+  container: Container,
+): Promise<boolean> {
+  const limit = memoryLimitOf(plan, container);
+  if (limit === undefined) return false;
+  const directory = cgroups.directory("memory", path);
+  const file = join(directory, cgroups.files.memoryLimit);
+  const least = roundDown(min(limit, plan.statedMemory ?? limit), LARGEST_PAGE);
+  const holds = (): boolean => {
+    const actual = readBytes(file);
+    return actual !== undefined && least <= actual && actual <= (plan.memoryShare ?? limit);
+  };
+  if (holds()) return false;
+  // cgroup v1 refuses a limit above the one on memory and swap together.
+  const withSwap = join(directory, "memory.memsw.limit_in_bytes");
+  if ((readBytes(withSwap) ?? limit) < limit) await writeValue(withSwap, limit);
   await writeValue(file, limit);
-  const after = readBytes(file);
-  if (after !== undefined && after <= share) return true;
-  const found = after === undefined ? "gone" : limitText(after);
-  throw new NodeallocError("unavailable", `${file} is ${found}, not ${bytesText(limit)}`);
+  if (holds()) return true;
+  throw new NodeallocError("unavailable", `${file} is ${readText(file) ?? "gone"}, not ${limit}`);
 }
 
 /** Goes by the nodes in effect, which differ from those written when an ancestor forbids them. */

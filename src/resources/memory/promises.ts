@@ -1,9 +1,9 @@
 import type { ClaimInfo } from "../../claims/claim-info.ts";
 import type { PodView } from "../../claims/cluster.ts";
 import { qualifiedName } from "../../names.ts";
-import { excess, min, sum } from "./arithmetic.ts";
-import { budgetsOf } from "./budgets.ts";
-import { bytesText, type Kind } from "./kinds.ts";
+import { excess, max, min, sum } from "./arithmetic.ts";
+import { type Budget, budgetsOf } from "./budgets.ts";
+import { bytesText, isHugePages, type Kind } from "./kinds.ts";
 import { statedBeyond } from "./phases.ts";
 
 /** A pod, or a claim without one, and the bytes that it has been promised. */
@@ -34,7 +34,7 @@ export function promisesOf(kind: Kind, claims: readonly ClaimInfo[], pods: reado
     const pod = views.get(uid);
     const budgets = held.flatMap(budgetsOf).filter((budget) => budget.kind === kind);
     const granted = sum(budgets.map((budget) => budget.bytes));
-    const requested = pod ? statedBeyond(budgets, pod, (c) => c.requests[kind] ?? c.limits[kind] ?? 0n) : 0n;
+    const requested = pod ? requestedBeyond(budgets, pod, kind) : 0n;
     const named = pod ?? held[0];
     if (!named || granted + requested === 0n) return [];
     const mayHaveStarted = pod?.started ?? true;
@@ -47,6 +47,13 @@ export function promisesOf(kind: Kind, claims: readonly ClaimInfo[], pods: reado
       requested,
     };
   });
+}
+
+function requestedBeyond(budgets: readonly Budget[], pod: PodView, kind: Kind): bigint {
+  const byContainers = statedBeyond(budgets, pod, ({ requests, limits }) => requests[kind] ?? limits[kind] ?? 0n);
+  // For huge pages a limit is also a request.
+  const byPod = isHugePages(kind) ? (pod.limits?.[kind] ?? 0n) : 0n;
+  return max(byContainers, excess(byPod, sum(budgets.map((budget) => budget.bytes))));
 }
 
 export interface Drawing {

@@ -9,7 +9,7 @@ import type { Cgroups, Controller } from "./cgroups.ts";
 import { holdMemoryLimit, holdNumaNodes } from "./container-cgroup.ts";
 import { bytesText, isHugePages } from "./kinds.ts";
 import { checkRoomAbove, holdHugePageLimits } from "./pod-cgroup.ts";
-import { memoryLimitOf, numaNodesOf, type PodPlan } from "./pod-plan.ts";
+import { numaNodesOf, type PodPlan } from "./pod-plan.ts";
 
 /** One fact that the kernel must agree with. */
 interface Check {
@@ -92,7 +92,7 @@ function podChecks(context: ReadBackContext, { sandbox }: ClaimedPod, plan: PodP
 function containerChecks(context: ReadBackContext, container: Container, plan: PodPlan): Check[] {
   const { cgroups, mayPin } = context;
   const planned = plan.container(container.name);
-  const { memoryShare, numaNodes, hugePages } = planned;
+  const { numaNodes, hugePages } = planned;
 
   const check = (
     controller: Controller,
@@ -116,9 +116,7 @@ function containerChecks(context: ReadBackContext, container: Container, plan: P
   const memory = planned.budgets.filter((budget) => budget.kind === "memory");
   const pinned = planned.budgets.filter((budget) => budget.numaNodes.length > 0);
   return [
-    ...check("memory", memory, "MemoryLimitNotSet", (path) =>
-      holdMemoryLimit(cgroups, path, memoryShare ?? 0n, memoryLimitOf(planned, container) ?? 0n),
-    ),
+    ...check("memory", memory, "MemoryLimitNotSet", (path) => holdMemoryLimit(cgroups, path, planned, container)),
     ...check("cpuset", pinned, mayPin ? "NotPinned" : "MemoryManagerStatic", (path) =>
       holdNumaNodes(cgroups, path, numaNodes, mayPin),
     ),

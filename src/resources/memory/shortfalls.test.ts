@@ -149,6 +149,13 @@ describe("ordinary pods' requests", () => {
     expect(admit(pages("new", "6Gi", 0, apart), [], [podView("new", apart, false)])).toMatch(/default\/new 6Gi/);
   });
 
+  test("pages stated for a whole pod count too, and once", async () => {
+    const { admit } = await discovered(withPool("8Gi"));
+    const whole = (name) => ({ ...podView(name, undefined, false), limits: { "hugepages-2Mi": q("6Gi") } });
+    expect(admit(pages("new", "6Gi"), [], [whole("plain")])).toMatch(/default\/plain 6Gi/);
+    expect(admit(pages("new", "6Gi"), [], [whole("new")])).toBe("admitted");
+  });
+
   test("an init container's pages are used again by the app", async () => {
     const { admit } = await discovered(withPool("8Gi"));
     const init = (role) => podView("plain", [{ ...stating("4Gi", { role }), name: "first" }, stating("4Gi")], false);
