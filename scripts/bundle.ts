@@ -2,10 +2,11 @@
 import { rm } from "node:fs/promises";
 import { build } from "esbuild";
 
-await rm("dist", { recursive: true, force: true });
+const outdir = process.argv[2] ?? "dist";
+await rm(outdir, { recursive: true, force: true });
 await build({
   entryPoints: { nodealloc: "src/cli/main.ts" },
-  outdir: "dist",
+  outdir,
   bundle: true,
   // Each command is a chunk of its own, so `--help` loads none of them.
   splitting: true,

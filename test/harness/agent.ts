@@ -1,0 +1,37 @@
+import { condition, type KubeObject } from "./api.ts";
+import type { TestNamespace } from "./namespace.ts";
+import { waitFor } from "./wait.ts";
+
+export const AGENT_NAMESPACE = "nodealloc";
+export const AGENT_RELEASE = "nodealloc";
+
+/** The chart's values for a test. Node-a's `uplink0` is a veth, which the agent offers only when told its speed. */
+export function agentValues(image: KubeObject, values: KubeObject): KubeObject {
+  const bandwidth = { interfaces: [{ name: "uplink0", speed: "10G" }], ...values.config?.bandwidth };
+  return {
+    minReadySeconds: 0,
+    ...values,
+    image: { ...image, ...values.image },
+    config: { ...values.config, bandwidth },
+  };
+}
+
+/** Waits until the DaemonSets have rolled out and their old pods have gone. */
+export async function waitForAgent(namespace: TestNamespace): Promise<void> {
+  const rolledOut = async (): Promise<boolean> => {
+    const sets = await namespace.list("DaemonSet");
+    const pods = (await namespace.list("Pod")).filter(
+      ({ metadata }) => metadata.ownerReferences?.[0]?.kind === "DaemonSet",
+    );
+    const wanted = sets.reduce((sum, { status }) => sum + status.desiredNumberScheduled, 0);
+    const isCurrent = ({ metadata, status }: KubeObject): boolean =>
+      status.observedGeneration === metadata.generation &&
+      (status.updatedNumberScheduled ?? 0) === status.desiredNumberScheduled;
+    const isReady = (pod: KubeObject): boolean =>
+      !pod.metadata.deletionTimestamp && condition(pod, "Ready")?.status === "True";
+    if (wanted > 0 && sets.every(isCurrent) && pods.length === wanted && pods.every(isReady)) return true;
+    throw new Error(`its pods are ${JSON.stringify(pods.map(({ status }) => status.containerStatuses ?? status))}`);
+  };
+  const onGuest = (await namespace.list("Node")).length > 1;
+  await waitFor("the agent to be Ready", rolledOut, { timeoutMs: onGuest ? 300_000 : 90_000 });
+}

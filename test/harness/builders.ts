@@ -1,0 +1,77 @@
+import type { KubeObject } from "./api.ts";
+import { WORKLOAD_IMAGE } from "./images.ts";
+
+/** One request of a claim. `deviceClass` is short for one of ours: `memory`, `bandwidth`, `hugepages-2mi`. */
+export function request(
+  name: string,
+  deviceClass: string,
+  capacity: Readonly<Record<string, string>> = {},
+  { device, ...more }: KubeObject = {},
+): KubeObject {
+  const selectors = device && [{ cel: { expression: device } }];
+  const exactly = {
+    deviceClassName: deviceClass.includes(".") ? deviceClass : `${deviceClass}.nodealloc.dev`,
+    ...(Object.keys(capacity).length > 0 && { capacity: { requests: capacity } }),
+    ...(selectors && { selectors }),
+    ...more,
+  };
+  return { name, exactly };
+}
+
+/** For `request`'s last argument: only devices of this NUMA node. */
+export function onNumaNode(id: number): KubeObject {
+  return { device: `device.attributes["resource.kubernetes.io"].numaNode == ${id}` };
+}
+
+/** `devices` adds to `spec.devices`: `constraints`, `config`. */
+export function claim(name: string, requests: readonly KubeObject[], devices: KubeObject = {}): KubeObject {
+  const spec = { devices: { requests, ...devices } };
+  return { apiVersion: "resource.k8s.io/v1", kind: "ResourceClaim", metadata: { name }, spec };
+}
+
+export function claimTemplate(name: string, requests: readonly KubeObject[], devices: KubeObject = {}): KubeObject {
+  const { spec, ...rest } = claim(name, requests, devices);
+  return { ...rest, kind: "ResourceClaimTemplate", spec: { spec } };
+}
+
+export interface PodOptions {
+  /** Claims and claim templates, as built above. The pod calls each by its object's name, and `main` references all. */
+  readonly claims?: readonly KubeObject[];
+  /** Default: node-a, or node-b in the guest's tests. */
+  readonly node?: string;
+  /** A shell script for `main`. Default: idle until told to stop. */
+  readonly script?: string;
+  readonly image?: string;
+  /** Merged over the container `main`; `resources` is merged a level deeper. */
+  readonly container?: KubeObject;
+  readonly spec?: KubeObject;
+  readonly metadata?: KubeObject;
+}
+
+export function container(name: string, more: KubeObject = {}): KubeObject {
+  return { name, image: WORKLOAD_IMAGE, imagePullPolicy: "Never", ...more };
+}
+
+export function pod(name: string, options: PodOptions = {}): KubeObject {
+  const { claims = [], script, image, node = process.env.NODEALLOC_TEST_NODE ?? "node-a" } = options;
+  const main = container("main", {
+    ...(image && { image }),
+    ...(script && { command: ["sh", "-c", script] }),
+    ...options.container,
+    resources: { claims: claims.map(({ metadata }) => ({ name: metadata.name })), ...options.container?.resources },
+  });
+  const resourceClaims = claims.map(({ kind, metadata }) => ({
+    name: metadata.name,
+    [kind === "ResourceClaim" ? "resourceClaimName" : "resourceClaimTemplateName"]: metadata.name,
+  }));
+  const spec = {
+    // Not `nodeName`: that would bypass the scheduler, which allocates the claims.
+    nodeSelector: { "kubernetes.io/hostname": node },
+    automountServiceAccountToken: false,
+    terminationGracePeriodSeconds: 1,
+    containers: [main],
+    resourceClaims,
+    ...options.spec,
+  };
+  return { apiVersion: "v1", kind: "Pod", metadata: { name, ...options.metadata }, spec };
+}

@@ -1,0 +1,73 @@
+import { readFile, writeFile } from "node:fs/promises";
+import { type Machine, Service } from "./machine.ts";
+import { Hopeless, waitFor } from "./wait.ts";
+
+export interface DaemonSpec<Options> {
+  readonly name: string;
+  /** A file on the host that remembers the options of the last start, for other processes too. */
+  readonly optionsFile: string;
+  readonly stopSignal: "TERM" | "KILL";
+  command(options: Options): { argv: string[]; files?: Record<string, string> };
+  ready(): Promise<boolean>;
+}
+
+/** A part of the cluster that tests stop and start. A start without options is a start with the defaults. */
+export class Daemon<Options extends object> {
+  private readonly service: Service;
+
+  constructor(
+    machine: Machine,
+    private readonly spec: DaemonSpec<Partial<Options>>,
+  ) {
+    this.service = new Service(machine, spec.name);
+  }
+
+  /** Starts it without waiting for it to serve, for a start that is expected to fail. */
+  async launch(options: Partial<Options> = {}): Promise<void> {
+    const { argv, files } = this.spec.command(options);
+    await writeFile(this.spec.optionsFile, JSON.stringify(options));
+    await this.service.launch(argv, files);
+  }
+
+  async start(options: Partial<Options> = {}): Promise<void> {
+    await this.launch(options);
+    await this.ready();
+  }
+
+  /** Rejects at once, with the end of the log, if it exits instead. */
+  async ready(): Promise<void> {
+    const probe = async (): Promise<boolean> => {
+      if (await this.spec.ready().catch(() => false)) return true;
+      if (await this.running()) return false;
+      throw new Hopeless(`it exited:\n${(await this.log()).slice(-3000)}`);
+    };
+    await waitFor(`${this.spec.name} to serve`, probe, { timeoutMs: 300_000, intervalMs: 400 });
+  }
+
+  stop(signal = this.spec.stopSignal): Promise<void> {
+    return this.service.stop(signal);
+  }
+
+  async restart(options: Partial<Options> = {}): Promise<void> {
+    await this.stop();
+    await this.start(options);
+  }
+
+  running(): Promise<boolean> {
+    return this.service.running();
+  }
+
+  log(): Promise<string> {
+    return this.service.log();
+  }
+
+  /** The options of the last start. */
+  async options(): Promise<Partial<Options>> {
+    return JSON.parse(await readFile(this.spec.optionsFile, "utf8").catch(() => "{}"));
+  }
+
+  /** Undoes what a test did: afterwards it runs, with the defaults. */
+  async restore(): Promise<void> {
+    if (Object.keys(await this.options()).length > 0 || !(await this.running())) await this.restart();
+  }
+}

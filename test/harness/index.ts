@@ -1,0 +1,48 @@
+// What test files import. Scripts, which run outside vitest, use `withCluster` from start-cluster.ts.
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { onTestFinished } from "vitest";
+import { Cluster } from "./cluster.ts";
+import type { TestNamespace } from "./namespace.ts";
+
+export { AGENT_NAMESPACE, AGENT_RELEASE } from "./agent.ts";
+export { ApiError, condition, type KubeObject } from "./api.ts";
+export { claim, claimTemplate, container, onNumaNode, pod, request } from "./builders.ts";
+export { WORKLOAD_IMAGE } from "./images.ts";
+export { HAS_IPV6, repositoryPath } from "./layout.ts";
+export type { TestNamespace } from "./namespace.ts";
+export { run, tryRun } from "./process.ts";
+export { waitFor } from "./wait.ts";
+
+const handle = process.env.NODEALLOC_TEST_CLUSTER;
+if (!handle) throw new Error("no test cluster is up: this file belongs in test/cluster or test/guest");
+
+export const cluster: Cluster = new Cluster(JSON.parse(handle));
+
+/**
+ * A namespace for the current test. When the test ends its pods and claims are removed, and if it failed, the
+ * cluster's objects are first saved with the logs.
+ */
+export async function freshNamespace(labels?: Readonly<Record<string, string>>): Promise<TestNamespace> {
+  const namespace = await cluster.createNamespace(labels);
+  onTestFinished(async ({ task }) => {
+    // Pods cannot go while one of these is stopped.
+    for (const daemon of await cluster.daemons()) {
+      if (!(await daemon.running())) await daemon.start(await daemon.options());
+    }
+    if (task.result?.state === "fail") await saveObjects(task.name);
+    await namespace.remove();
+  }, 300_000);
+  return namespace;
+}
+
+async function saveObjects(test: string): Promise<void> {
+  const kinds = ["Pod", "ResourceClaim", "ResourceSlice", "NodeAllocation", "Event"] as const;
+  const lists = await Promise.all(kinds.map(async (kind) => [kind, await cluster.list(kind).catch(String)]));
+  const json = JSON.stringify(
+    Object.fromEntries(lists),
+    (key, value) => (key === "managedFields" ? undefined : value),
+    2,
+  );
+  await writeFile(join(cluster.handle.logDir, `failed-${test.replace(/\W+/g, "-").slice(0, 80)}.json`), json);
+}

@@ -1,0 +1,57 @@
+import { existsSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+
+export interface NodeLayout {
+  readonly name: string;
+  readonly address: string;
+  readonly address6: string;
+  readonly podRange: string;
+  readonly podRange6: string;
+}
+
+export const NODE_A: NodeLayout = {
+  name: "node-a",
+  address: "10.77.0.1",
+  address6: "fd77::1",
+  podRange: "10.78.0.0/22",
+  podRange6: "fd78::/64",
+};
+
+export const NODE_B: NodeLayout = {
+  name: "node-b",
+  address: "10.77.2.2",
+  address6: "fd77:2::2",
+  podRange: "10.79.0.0/22",
+  podRange6: "fd79::/64",
+};
+
+export const SERVICE_RANGE = "10.77.1.0/24";
+/** Pods look for the API server here. Node-a owns the address, which saves running kube-proxy. */
+export const API_SERVICE_ADDRESS = "10.77.1.1";
+
+export const HAS_IPV6: boolean = existsSync("/proc/sys/net/ipv6");
+
+export const FEATURE_GATES: Readonly<Record<string, boolean>> = {
+  DRAConsumableCapacity: true,
+  DRAExtendedResource: true,
+  ResourceHealthStatus: true,
+};
+
+/** All that another process needs to use a running cluster. */
+export interface ClusterHandle {
+  readonly kubeconfig: string;
+  /** Links to kubectl, helm and the cluster's other programs. */
+  readonly binDir: string;
+  /** Private to this run, and removed with it. The nodes see it under the same path. */
+  readonly runDir: string;
+  readonly logDir: string;
+  readonly initPid: number;
+}
+
+export function searchPath(binDir: string): string {
+  return `${binDir}:${process.env.PATH}:/usr/sbin:/sbin`;
+}
+
+export function repositoryPath(relative: string): string {
+  return fileURLToPath(new URL(`../../${relative}`, import.meta.url));
+}
