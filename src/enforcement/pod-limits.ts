@@ -1,6 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
 import { type ClaimInfo, chargedGrants } from "../claims/claim-info.ts";
-import type { ClaimReader } from "../claims/claim-reader.ts";
 import type { ClaimedPod, Container, ContainerLimits, Enforcer, Verdict } from "../claims/enforcer.ts";
 import type { Resource } from "../claims/resource.ts";
 import { messageOf } from "../errors.ts";
@@ -14,7 +13,6 @@ import { combineVerdicts, failed } from "./verdicts.ts";
 
 export interface PodLimitsOptions {
   readonly resources: readonly Resource[];
-  readonly claims: ClaimReader;
   readonly pods: PodTable;
   readonly lock: KeyedLock;
   readonly reporter: Reporter;
@@ -94,15 +92,9 @@ export class PodLimits {
   #withParts<T>(pod: RunningPod, task: (parts: readonly Part[]) => Promise<T>): Promise<T> {
     const locked = new Set(pod.claims.keys());
     return this.options.lock.run(keysOf(pod), () => {
-      const claims = [...pod.claims.values()].filter((claim) => locked.has(claim.uid) && !this.#superseded(claim));
+      const claims = [...pod.claims.values()].filter((claim) => locked.has(claim.uid));
       return task(pod.live ? this.#partsOf(pod, claims) : []);
     });
-  }
-
-  /** Allocated again for another pod while this one was ending: to repair the old grant would undo the new. */
-  #superseded(claim: ClaimInfo): boolean {
-    const current = this.options.claims.get(claim.uid)?.info ?? claim;
-    return current !== claim && !isDeepStrictEqual(current.grants, claim.grants);
   }
 
   #partsOf({ sandbox, containers }: RunningPod, all: readonly ClaimInfo[]): Part[] {

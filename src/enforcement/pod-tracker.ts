@@ -42,8 +42,12 @@ export class PodTracker {
 
   standingOf({ sandbox }: RunningPod): PodStanding {
     const standing = this.options.claims.standingOf(sandbox.pod.uid);
-    if (this.#released.size === 0) return standing;
-    return { ...standing, claims: standing.claims.filter((claim) => !this.#released.has(claim.uid)) };
+    const released = standing.claims.find((claim) => this.#released.has(claim.uid));
+    if (!released) return standing;
+    return {
+      claims: standing.claims.filter((claim) => !this.#released.has(claim.uid)),
+      blocked: standing.blocked ?? `claim ${qualifiedName(released)} is being released`,
+    };
   }
 
   /** For a sandbox that the runtime has just shown to be live. */
