@@ -2,11 +2,12 @@ import { join } from "node:path";
 import type { Inventory } from "../../claims/device.ts";
 import type { Notify } from "../../claims/notice.ts";
 import type { EnforcementMode, Resource } from "../../claims/resource.ts";
-import { NodeallocError } from "../../errors.ts";
 import type { Logger } from "../../logger.ts";
 import { NicDiscovery } from "./discovery.ts";
+import { BandwidthEnforcer } from "./enforcer.ts";
 import { admitClaim, describeGrant, RESOURCE_NAME } from "./grants.ts";
 import type { BandwidthSettings } from "./settings.ts";
+import { whyShapingFails } from "./support.ts";
 
 export interface BandwidthOptions {
   readonly settings: BandwidthSettings;
@@ -18,24 +19,31 @@ export interface BandwidthOptions {
 }
 
 export function createBandwidthResource(options: BandwidthOptions): Resource {
-  const { settings, sysfsDir, stateDir, log } = options;
-  const discovery = new NicDiscovery(settings, sysfsDir, join(stateDir, "bandwidth"), log);
-  const unsupported = () => Promise.reject(new NodeallocError("unsupported", "this build cannot shape traffic"));
+  const { settings, sysfsDir, stateDir, enforcement, notify, log } = options;
+  const notesDir = join(stateDir, "bandwidth");
+  const discovery = new NicDiscovery(settings, sysfsDir, notesDir, log);
+  let canShape = false;
+
+  async function discover(): Promise<Inventory> {
+    if (!settings.enabled) return { devices: [], findings: [] };
+    const inventory = await discovery.scan();
+    if (canShape || enforcement === "none" || inventory.devices.length === 0) return inventory;
+    const message = await whyShapingFails();
+    canShape = message === undefined;
+    if (message === undefined) return inventory;
+    return {
+      devices: enforcement === "required" ? [] : inventory.devices,
+      findings: [...inventory.findings, { reason: "ShapingUnsupported", message }],
+    };
+  }
+
   return {
     name: RESOURCE_NAME,
     sharedByPods: true,
-    discover: async (): Promise<Inventory> => (settings.enabled ? discovery.scan() : { devices: [], findings: [] }),
+    discover,
     describe: describeGrant,
     admit: (claim) => admitClaim(claim, settings.interfaces),
     review: () => [],
-    enforcer: {
-      prepareClaim: async () => [],
-      applyToPod: unsupported,
-      limitContainer: async () => ({}),
-      readBack: unsupported,
-      removeFromPod: async () => {},
-      removeClaim: async () => {},
-      sweep: async () => [],
-    },
+    enforcer: new BandwidthEnforcer(join(notesDir, "pods"), notify, log),
   };
 }

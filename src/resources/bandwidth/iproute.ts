@@ -72,8 +72,13 @@ function check(tool: Tool, commands: readonly Command[], outcomes: readonly Outc
 }
 
 /** The JSON text that each query printed; empty for a device that does not exist. */
-export async function query(namespace: Namespace, tool: Tool, commands: readonly Command[]): Promise<string[]> {
-  const outcomes = await runAll(namespace, tool, ["-json", tool === "ip" ? "-details" : "-raw", "-stats"], commands);
+export async function query(
+  namespace: Namespace,
+  tool: Tool,
+  commands: readonly Command[],
+  flags: readonly string[],
+): Promise<string[]> {
+  const outcomes = await runAll(namespace, tool, ["-json", ...flags], commands);
   check(tool, commands, outcomes, GONE);
   return outcomes.map(({ output }) => output);
 }

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import type { Direction } from "./rate.ts";
 
-function digest(text: string, length: number): string {
+export function digest(text: string, length: number): string {
   return createHash("sha256").update(text).digest("hex").slice(0, length);
 }
 

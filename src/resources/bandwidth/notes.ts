@@ -17,15 +17,15 @@ export async function readNote<T>(path: string, schema: z.ZodType<T>, log: Logge
   }
 }
 
-/** Returns whether the note was written. */
-export async function writeNote(path: string, value: unknown, log: Logger): Promise<boolean> {
+export async function writeNote(path: string, value: unknown, log: Logger): Promise<void> {
   try {
     await mkdir(dirname(path), { recursive: true, mode: 0o700 });
-    await writeFile(`${path}.tmp`, JSON.stringify(value));
+    await writeFile(
+      `${path}.tmp`,
+      JSON.stringify(value, (_, field) => (typeof field === "bigint" ? `${field}` : field)),
+    );
     await rename(`${path}.tmp`, path);
-    return true;
   } catch (err) {
     log.warn({ path, err }, "cannot write a bandwidth note");
-    return false;
   }
 }

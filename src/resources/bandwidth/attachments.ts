@@ -1,0 +1,149 @@
+import { readdir, rm } from "node:fs/promises";
+import { join } from "node:path";
+import * as z from "zod";
+import type { Sandbox } from "../../claims/enforcer.ts";
+import { hasCode, NodeallocError } from "../../errors.ts";
+import type { Logger } from "../../logger.ts";
+import { qualifiedName } from "../../names.ts";
+import { type Link, readPodLinks } from "./kernel-state.ts";
+import { digest } from "./link-names.ts";
+import { METER_STATES } from "./meter.ts";
+import { readNote, writeNote } from "./notes.ts";
+import { findNamespace, isAlive, primaryLink } from "./pod-network.ts";
+import { DIRECTIONS } from "./rate.ts";
+
+const direction = z.enum(DIRECTIONS);
+const amount = z.string().regex(/^\d+$/).transform(BigInt);
+const meter = z.object({ state: z.enum(METER_STATES), link: z.number(), shaped: z.number(), settled: z.boolean() });
+const side = z.object({
+  /** Whether the link's clsact qdisc is ours to delete. */
+  ownsClsact: z.boolean(),
+  meters: z.partialRecord(direction, meter),
+});
+
+const attachmentSchema = z.object({
+  sandboxId: z.string(),
+  pod: z.object({ namespace: z.string(), name: z.string(), uid: z.string() }),
+  namespace: z.object({ path: z.string(), inode: z.number() }),
+  /** Some process in the namespace. */
+  pid: z.number().optional(),
+  /** The pod's end. `peerIndex` is set for a veth. */
+  link: z.object({ index: z.number(), name: z.string(), mtu: z.number(), peerIndex: z.number().optional() }),
+  shares: z.array(z.object({ claimUid: z.string(), direction, rate: amount, burst: amount })),
+  sides: z.object({ host: side, pod: side }),
+  /** The directions in which the host's side last proved to hold the cap. */
+  heldOnHost: z.array(direction),
+});
+
+/**
+ * A pod that we shape. It is noted on disk because the kernel cannot say, after a restart, which namespaces hold a
+ * claim's qdiscs or what the counters have shown. A lost note is made again at the pod's next read-back.
+ */
+export type Attachment = z.output<typeof attachmentSchema> & {
+  /** The pod's links when last listed. Not stored. */
+  podLinks?: readonly Link[];
+};
+
+/** Finds the pod's namespace and link. Throws when it has none to cap. */
+export async function newAttachment(sandbox: Sandbox): Promise<Attachment> {
+  const namespace = findNamespace(sandbox);
+  const podLinks = await readPodLinks(namespace.path);
+  const link = primaryLink(podLinks);
+  if (!link) throw new NodeallocError("unsupported", `pod ${qualifiedName(sandbox.pod)} has no network link to cap`);
+  const peerIndex = link.linkinfo?.info_kind === "veth" ? link.link_index : undefined;
+  const untouched = () => ({ ownsClsact: false, meters: {} });
+  return {
+    sandboxId: sandbox.id,
+    pod: sandbox.pod,
+    namespace,
+    pid: sandbox.pid,
+    link: { index: link.ifindex, name: link.ifname, mtu: link.mtu, peerIndex },
+    shares: [],
+    sides: { host: untouched(), pod: untouched() },
+    heldOnHost: [],
+    podLinks,
+  };
+}
+
+export async function stillHasLink({ namespace, link }: Attachment): Promise<boolean> {
+  const links = await readPodLinks(namespace.path).catch(() => undefined);
+  return isAlive(namespace) && (links?.some((each) => each.ifindex === link.index) ?? true);
+}
+
+/** What is worth a write: counters move all the time, and an old pair of them only makes the next window longer. */
+function essenceOf({ podLinks: _, pid: __, ...stored }: Attachment): string {
+  return JSON.stringify(stored, (key, value) => {
+    if (key === "meters") return DIRECTIONS.map((each) => value[each]?.state);
+    return typeof value === "bigint" ? `${value}` : value;
+  });
+}
+
+export class Attachments {
+  readonly #bySandbox = new Map<string, Attachment>();
+  readonly #written = new WeakMap<Attachment, string>();
+  #loading: Promise<void> | undefined;
+
+  constructor(
+    private readonly dir: string,
+    private readonly log: Logger,
+  ) {}
+
+  /** Must have resolved before any other use. */
+  load(): Promise<void> {
+    this.#loading ??= this.#readAll();
+    return this.#loading;
+  }
+
+  get(sandboxId: string): Attachment | undefined {
+    return this.#bySandbox.get(sandboxId);
+  }
+
+  all(): Attachment[] {
+    return [...this.#bySandbox.values()];
+  }
+
+  /** The other live pods that draw on one of these claims. */
+  sharers(attachment: Attachment, claimUids: readonly string[]): Attachment[] {
+    return this.all().filter(
+      (other) =>
+        other.pod.uid !== attachment.pod.uid &&
+        other.shares.some((share) => claimUids.includes(share.claimUid)) &&
+        isAlive(other.namespace),
+    );
+  }
+
+  /** Writes only when something other than counters has changed, unless `countersRestarted`. */
+  async save(attachment: Attachment, countersRestarted = false): Promise<void> {
+    this.#bySandbox.set(attachment.sandboxId, attachment);
+    const essence = essenceOf(attachment);
+    if (!countersRestarted && this.#written.get(attachment) === essence) return;
+    this.#written.set(attachment, essence);
+    await writeNote(this.#pathOf(attachment), { ...attachment, podLinks: undefined }, this.log);
+  }
+
+  async forget(attachment: Attachment): Promise<void> {
+    await rm(this.#pathOf(attachment), { force: true });
+    this.#bySandbox.delete(attachment.sandboxId);
+  }
+
+  #pathOf(attachment: Attachment): string {
+    return join(this.dir, `${digest(attachment.sandboxId, 32)}.json`);
+  }
+
+  async #readAll(): Promise<void> {
+    try {
+      for (const name of await readdir(this.dir)) {
+        const path = join(this.dir, name);
+        const attachment = name.endsWith(".json") ? await readNote(path, attachmentSchema, this.log) : undefined;
+        if (attachment) {
+          this.#bySandbox.set(attachment.sandboxId, attachment);
+          this.#written.set(attachment, essenceOf(attachment));
+        } else {
+          await rm(path, { force: true }).catch((err) => this.log.warn({ path, err }, "cannot remove a bad note"));
+        }
+      }
+    } catch (err) {
+      if (!hasCode(err, "ENOENT")) this.log.warn({ path: this.dir, err }, "cannot list the bandwidth notes");
+    }
+  }
+}

@@ -1,0 +1,59 @@
+import { type ClaimInfo, chargedGrants } from "../../claims/claim-info.ts";
+import { burstFor, feasibleBurst } from "./burst.ts";
+import { RESOURCE_NAME, rateOf } from "./grants.ts";
+import { bytesIn, DIRECTIONS, type Direction, larger, smaller } from "./rate.ts";
+
+/** What one claim grants in one direction, over all of its requests. */
+export interface Share {
+  readonly claimUid: string;
+  readonly direction: Direction;
+  readonly rate: bigint;
+  readonly burst: bigint;
+}
+
+/** One token bucket. A pod has one link, on which its claims cannot be told apart, so their shares add up. */
+export interface Cap {
+  readonly direction: Direction;
+  /** Sorted. The first gives its name to the host's ifb device. */
+  readonly claimUids: readonly [string, ...string[]];
+  /** In bits per second. */
+  readonly rate: bigint;
+  /** In bytes, as is `queue`. */
+  readonly burst: bigint;
+  /** How much may wait for tokens before packets are dropped. */
+  readonly queue: bigint;
+}
+
+const QUEUE_MS = 25n;
+const MIN_QUEUE = 32n * 1024n;
+const MAX_QUEUE = 64n * 2n ** 20n;
+/** An Ethernet header and two VLAN tags. */
+const FRAMING = 22;
+
+export function sharesOf(claims: readonly ClaimInfo[]): Share[] {
+  return claims.flatMap((claim) =>
+    DIRECTIONS.flatMap((direction) => {
+      const grants = chargedGrants(claim, RESOURCE_NAME).filter((grant) => rateOf([grant], direction) > 0n);
+      if (grants.length === 0) return [];
+      const burst = grants
+        .map((grant) => BigInt(grant.details[`${direction}Burst`] ?? burstFor(rateOf([grant], direction), {})))
+        .reduce((sum, bytes) => sum + bytes);
+      return { claimUid: claim.uid, direction, rate: rateOf(grants, direction), burst };
+    }),
+  );
+}
+
+export function capsOf(shares: readonly Share[], mtu: number): Cap[] {
+  // A frame larger than the bucket would never be sent.
+  const frame = BigInt(mtu + FRAMING);
+  return DIRECTIONS.flatMap((direction) => {
+    const own = shares.filter((share) => share.direction === direction);
+    const [first, ...rest] = own.map((share) => share.claimUid).sort();
+    if (first === undefined) return [];
+    const sum = (key: "rate" | "burst") => own.reduce((total, share) => total + share[key], 0n);
+    const rate = sum("rate");
+    const burst = larger(feasibleBurst(sum("burst"), rate), frame);
+    const queue = smaller(larger(bytesIn(QUEUE_MS, rate), larger(MIN_QUEUE, 4n * frame)), MAX_QUEUE);
+    return { direction, claimUids: [first, ...rest] as const, rate, burst, queue };
+  });
+}

@@ -1,0 +1,157 @@
+import type { ClaimInfo } from "../../claims/claim-info.ts";
+import type { ClaimedPod, ContainerLimits, Enforcer, GrantMount, Verdict } from "../../claims/enforcer.ts";
+import type { Notify } from "../../claims/notice.ts";
+import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
+import type { Logger } from "../../logger.ts";
+import { qualifiedName } from "../../names.ts";
+import { type Attachment, Attachments, newAttachment, stillHasLink } from "./attachments.ts";
+import { sharesOf } from "./caps.ts";
+import { hostIfbName } from "./link-names.ts";
+import { isAlive, knock } from "./pod-network.ts";
+import { DIRECTIONS } from "./rate.ts";
+import { type Pass, Shaper } from "./shaper.ts";
+import { removeStrays } from "./strays.ts";
+import { SHAPED_IN_POD } from "./verdicts.ts";
+
+type Verdicts = ReadonlyMap<string, Verdict>;
+
+const ifbNamesOf = (claimUid: string): string[] => DIRECTIONS.map((direction) => hostIfbName(claimUid, direction));
+const firstLapse = (verdicts: Verdicts): Verdict | undefined => [...verdicts.values()].find((each) => !each.enforced);
+
+export class BandwidthEnforcer implements Enforcer {
+  readonly #attachments: Attachments;
+  readonly #shaper: Shaper;
+  readonly #toldOfFallback = new WeakSet<Attachment>();
+
+  constructor(
+    notesDir: string,
+    private readonly notify: Notify,
+    private readonly log: Logger,
+  ) {
+    this.#attachments = new Attachments(notesDir, log);
+    this.#shaper = new Shaper(this.#attachments);
+  }
+
+  async prepareClaim(): Promise<readonly GrantMount[]> {
+    return [];
+  }
+
+  async limitContainer(): Promise<ContainerLimits> {
+    return {};
+  }
+
+  async applyToPod(pod: ClaimedPod): Promise<void> {
+    const { attachment, isNew } = await this.#attach(pod);
+    const lapse = firstLapse(await this.#shape(attachment, isNew ? "new" : "thorough"));
+    if (!lapse) return;
+    // A pod that is refused must not count as a user of the claim, or it would spoil the verdicts of those that run.
+    if (isNew && pod.containers.length === 0) {
+      const fields = { pod: qualifiedName(pod.sandbox.pod) };
+      await this.#detach(attachment).catch((err) =>
+        this.log.warn({ ...fields, err }, "cannot undo a refused pod's caps"),
+      );
+    }
+    throw new NodeallocError(lapse.reason === "ShapingFailed" ? "unavailable" : "unsupported", lapse.message);
+  }
+
+  async readBack(pod: ClaimedPod): Promise<Verdicts> {
+    try {
+      const { attachment, isNew } = await this.#attach(pod);
+      return await this.#shape(attachment, isNew ? "new" : "routine");
+    } catch (error) {
+      const verdict = { enforced: false, reason: "ShapingFailed", message: messageOf(error) };
+      return new Map(pod.claims.map((claim) => [claim.uid, verdict]));
+    }
+  }
+
+  async removeFromPod(pod: ClaimedPod): Promise<void> {
+    await this.#attachments.load();
+    const noted = this.#attachments.get(pod.sandbox.id);
+    // Without a note and without a namespace to open, there is nothing that could be removed.
+    const attachment = noted ?? (await newAttachment(pod.sandbox).catch(() => undefined));
+    if (attachment) await this.#detach(attachment, noted === undefined);
+  }
+
+  async removeClaim({ uid }: ClaimInfo): Promise<void> {
+    await this.#dropShares((claimUid) => claimUid === uid);
+    const own = ifbNamesOf(uid);
+    await this.#removeStrays((names) => names.filter((name) => own.includes(name)), false);
+  }
+
+  async sweep(held: () => ReadonlySet<string>): Promise<readonly string[]> {
+    const pods = await this.#dropShares((claimUid) => !held().has(claimUid));
+    const unwantedAmong = (names: readonly string[]) => {
+      const wanted = new Set([...held()].flatMap(ifbNamesOf));
+      return names.filter((name) => !wanted.has(name));
+    };
+    return [...pods, ...(await this.#removeStrays(unwantedAmong, true))];
+  }
+
+  async #attach({ sandbox, claims, containers }: ClaimedPod): Promise<{ attachment: Attachment; isNew: boolean }> {
+    await this.#attachments.load();
+    const noted = this.#attachments.get(sandbox.id);
+    const attachment = noted && isAlive(noted.namespace) ? noted : await newAttachment(sandbox);
+    attachment.pid = sandbox.pid || containers.find((container) => container.pid)?.pid;
+    attachment.shares = sharesOf(claims);
+    return { attachment, isNew: attachment !== noted };
+  }
+
+  async #shape(attachment: Attachment, pass: Pass): Promise<Verdicts> {
+    const link = attachment.podLinks?.find((each) => each.ifindex === attachment.link.index);
+    let verdicts: Verdicts = await this.#shaper.shape(attachment, pass);
+    if (pass === "new" && link && attachment.heldOnHost.length > 0) {
+      await knock(link);
+      // The cap inside the pod is no substitute for a shared one, so here the answer cannot wait for the read-back.
+      if (this.#attachments.sharers(attachment, [...verdicts.keys()]).length > 0) {
+        const first = verdicts;
+        const second = await this.#shaper.shape(attachment, "routine");
+        verdicts = new Map([...second].map(([uid, each]) => [uid, { ...each, repaired: first.get(uid)?.repaired }]));
+      }
+    }
+    const fallback = [...verdicts.values()].find((verdict) => verdict.reason === SHAPED_IN_POD);
+    if (fallback && !this.#toldOfFallback.has(attachment)) {
+      this.#toldOfFallback.add(attachment);
+      this.notify({ type: "Normal", reason: SHAPED_IN_POD, message: fallback.message, pod: attachment.pod });
+    }
+    return verdicts;
+  }
+
+  async #detach(attachment: Attachment, isNew = false): Promise<void> {
+    try {
+      if (isAlive(attachment.namespace)) await this.#shaper.unshape(attachment, isNew);
+    } catch (error) {
+      // The runtime may be taking the link or the namespace away just now, and all of ours with it.
+      if (await stillHasLink(attachment)) throw error;
+    }
+    await this.#attachments.forget(attachment);
+  }
+
+  /** Takes these claims out of the caps of every pod that has them, and forgets pods that are gone. */
+  async #dropShares(isUnwanted: (claimUid: string) => boolean): Promise<string[]> {
+    await this.#attachments.load();
+    const removed: string[] = [];
+    for (const attachment of this.#attachments.all()) {
+      const kept = attachment.shares.filter((share) => !isUnwanted(share.claimUid));
+      if (kept.length === attachment.shares.length && kept.length > 0) continue;
+      if (isAlive(attachment.namespace)) removed.push(`caps of pod ${qualifiedName(attachment.pod)}`);
+      if (kept.length === 0 || !isAlive(attachment.namespace)) {
+        await this.#detach(attachment);
+      } else {
+        attachment.shares = kept;
+        await this.#shaper.shape(attachment, "thorough");
+      }
+    }
+    return removed;
+  }
+
+  async #removeStrays(unwantedAmong: (names: readonly string[]) => string[], always: boolean): Promise<string[]> {
+    const attached = new Set(this.#attachments.all().map((attachment) => attachment.link.peerIndex));
+    try {
+      return await removeStrays({ unwantedAmong, attached, always });
+    } catch (error) {
+      // An agent without iproute2 has shaped nothing, and must still be able to let go of claims.
+      if (error instanceof Error && hasCode(error.cause, "ENOENT")) return [];
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,134 @@
+import { existsSync } from "node:fs";
+import { DRIVER } from "../../names.ts";
+import type { Cap } from "./caps.ts";
+import { type Command, change, type Namespace, remove } from "./iproute.ts";
+import { HOOKS, type Hook, type Qdisc, type TrafficControl } from "./kernel-state.ts";
+import { POD_IFB_NAME } from "./link-names.ts";
+import type { Direction } from "./rate.ts";
+import {
+  bucketLinkOf,
+  filtersOn,
+  hookOf,
+  hookQdisc,
+  isOurBucket,
+  OUR_HANDLE,
+  OUR_PRIORITY,
+  obstacleAt,
+  ourRedirect,
+  rootQdisc,
+  type Site,
+} from "./site.ts";
+
+/** Missing when the kernel was booted without IPv6. */
+const IPV6_SETTINGS = "/proc/sys/net/ipv6/conf";
+
+/** The commands that bring a site to what is wanted, in this order: a filter that points at no device drops all. */
+export interface Plan {
+  readonly addLinks: Command[];
+  readonly trafficControl: Command[];
+  readonly deleteLinks: Command[];
+  /** The directions whose way through the site changes, so that their counters start again. */
+  readonly rebuilt: Set<Direction>;
+}
+
+export function bucketCommand(linkName: string, cap: Pick<Cap, "rate" | "burst" | "queue">): Command {
+  const bucket = ["rate", `${cap.rate}bit`, "burst", `${cap.burst}`, "limit", `${cap.queue}`];
+  return ["qdisc", "replace", "dev", linkName, "root", "handle", OUR_HANDLE, "tbf", ...bucket];
+}
+
+export function redirectCommand(linkName: string, hook: Hook, ifb: string): Command {
+  const everyPacket = ["protocol", "all", "u32", "match", "u32", "0", "0"];
+  const action = ["action", "mirred", "egress", "redirect", "dev", ifb];
+  return ["filter", "add", "dev", linkName, hook, "pref", `${OUR_PRIORITY[hook]}`, ...everyPacket, ...action];
+}
+
+function deleteFilter(linkName: string, hook: Hook): Command {
+  return ["filter", "del", "dev", linkName, hook, "pref", `${OUR_PRIORITY[hook]}`];
+}
+
+function isBucketOf(cap: Cap, qdisc: Qdisc | undefined): boolean {
+  if (!isOurBucket(qdisc)) return false;
+  const { rate, burst = 0, limit } = qdisc?.options ?? {};
+  const bytesPerSecond = Number(cap.rate / 8n);
+  // The burst comes back by way of a time in whole microseconds.
+  const slack = Number(cap.burst) / 100 + bytesPerSecond * 2e-6;
+  return rate === bytesPerSecond && limit === Number(cap.queue) && Math.abs(burst - Number(cap.burst)) <= slack;
+}
+
+function planIfb(site: Site, cap: Cap, plan: Plan): void {
+  const name = bucketLinkOf(site, cap);
+  const ifb = site.links.get(name);
+  if (ifb?.flags.includes("UP")) return;
+  if (!ifb) plan.addLinks.push(["link", "add", "name", name, "type", "ifb"]);
+  const alias = `${DRIVER}:${cap.direction}:${cap.claimUids[0].replace(/[^\w-]/g, "_").slice(0, 64)}`;
+  // With a link-local address the device would send packets of its own, and programs in the pod might bind to it.
+  if (!ifb && existsSync(IPV6_SETTINGS)) plan.addLinks.push(["link", "set", "dev", name, "addrgenmode", "none"]);
+  plan.addLinks.push(["link", "set", "dev", name, "alias", alias, "up"]);
+}
+
+function planCap(site: Site, cap: Cap, plan: Plan): void {
+  const name = site.link.ifname;
+  const bucketLink = bucketLinkOf(site, cap);
+  const hook = hookOf(site.side, cap.direction);
+  if (hook) planIfb(site, cap, plan);
+  if (!isBucketOf(cap, rootQdisc(site, bucketLink))) {
+    plan.trafficControl.push(bucketCommand(bucketLink, cap));
+    if (!hook) plan.rebuilt.add(cap.direction);
+  }
+  if (!hook || ourRedirect(site, name, hook)?.to_dev === bucketLink) return;
+  if (filtersOn(site, name, hook).ours.length > 0) plan.trafficControl.push(deleteFilter(name, hook));
+  plan.trafficControl.push(redirectCommand(name, hook, bucketLink));
+  plan.rebuilt.add(cap.direction);
+}
+
+/** Takes our filters off these hooks, and the clsact qdisc with them if it is ours and nothing else hangs on it. */
+export function unhookCommands(
+  state: TrafficControl,
+  name: string,
+  hooks: readonly Hook[],
+  ownsQdisc: boolean,
+): Command[] {
+  const isNeeded = HOOKS.some((hook) => {
+    const { ours, foreign } = filtersOn(state, name, hook);
+    return foreign.length > 0 || (ours.length > 0 && !hooks.includes(hook));
+  });
+  if (ownsQdisc && !isNeeded && hookQdisc(state, name)?.kind === "clsact")
+    return [["qdisc", "del", "dev", name, "clsact"]];
+  return hooks.filter((hook) => filtersOn(state, name, hook).ours.length > 0).map((hook) => deleteFilter(name, hook));
+}
+
+/** Nothing is set up next to another tool's; but what was there before it came may still work, and is kept up. */
+function isBuildable(site: Site, cap: Cap): boolean {
+  const hook = hookOf(site.side, cap.direction);
+  if (obstacleAt(site, cap.direction) === undefined) return true;
+  return hook !== undefined && filtersOn(site, site.link.ifname, hook).ours.length > 0;
+}
+
+/** Makes the site hold `wanted` and nothing else of ours. The host's ifb devices belong to claims, and stay. */
+export function planSite(site: Site, wanted: readonly Cap[], ownsClsact: boolean): Plan {
+  const plan: Plan = { addLinks: [], trafficControl: [], deleteLinks: [], rebuilt: new Set() };
+  const name = site.link.ifname;
+  const caps = wanted.filter((cap) => isBuildable(site, cap));
+  const usedHooks = caps.flatMap((cap) => hookOf(site.side, cap.direction) ?? []);
+  const spareHooks = HOOKS.filter((hook) => !usedHooks.includes(hook));
+  plan.trafficControl.push(...unhookCommands(site, name, spareHooks, ownsClsact && usedHooks.length === 0));
+  if (usedHooks.length > 0 && !hookQdisc(site, name)) plan.trafficControl.push(["qdisc", "add", "dev", name, "clsact"]);
+  for (const cap of caps) planCap(site, cap, plan);
+  if (site.side === "host") return plan;
+
+  const lacks = (direction: Direction) => !caps.some((cap) => cap.direction === direction);
+  if (lacks("egress") && isOurBucket(rootQdisc(site, name)))
+    plan.trafficControl.push(["qdisc", "del", "dev", name, "root"]);
+  if (lacks("ingress") && site.links.has(POD_IFB_NAME)) plan.deleteLinks.push(["link", "del", "dev", POD_IFB_NAME]);
+  return plan;
+}
+
+export function isEmpty(plan: Plan): boolean {
+  return plan.addLinks.length + plan.trafficControl.length + plan.deleteLinks.length === 0;
+}
+
+export async function carryOut(namespace: Namespace, plan: Plan): Promise<void> {
+  await change(namespace, "ip", plan.addLinks);
+  await change(namespace, "tc", plan.trafficControl);
+  await remove(namespace, "ip", plan.deleteLinks);
+}

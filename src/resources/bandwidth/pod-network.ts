@@ -1,0 +1,111 @@
+import { createSocket } from "node:dgram";
+import { readFileSync, statSync } from "node:fs";
+import { isIPv6 } from "node:net";
+import type { Sandbox } from "../../claims/enforcer.ts";
+import { hasCode, NodeallocError } from "../../errors.ts";
+import { qualifiedName } from "../../names.ts";
+import { hostNetworkRefusal } from "./grants.ts";
+import { type Link, readPodLinks } from "./kernel-state.ts";
+import type { Direction } from "./rate.ts";
+
+/** A pod's network namespace. The inode tells when the path has come to mean another. */
+export interface PodNamespace {
+  readonly path: string;
+  readonly inode: number;
+}
+
+/** The bytes that the pod's link has carried. */
+export type LinkBytes = Readonly<Record<Direction, number>>;
+
+const OWN_NAMESPACE = "/proc/self/ns/net";
+const DISCARD_PORT = 9;
+const KNOCK_TIMEOUT_MS = 50;
+
+// These reads of procfs and nsfs never wait, and cost far less than a trip to the thread pool.
+function inodeOf(path: string): number | undefined {
+  try {
+    const { dev, ino } = statSync(path);
+    // Where a namespace was never mounted, or no longer is, there may be a plain file.
+    return dev === statSync(OWN_NAMESPACE).dev ? ino : undefined;
+  } catch (error) {
+    if (hasCode(error, "ENOENT") || hasCode(error, "ESRCH") || hasCode(error, "EACCES")) return undefined;
+    throw error;
+  }
+}
+
+export function isAlive(namespace: PodNamespace): boolean {
+  return inodeOf(namespace.path) === namespace.inode;
+}
+
+/** Finds the namespace in the agent's own mounts, in the host's, or through the sandbox's process. */
+export function findNamespace(sandbox: Sandbox): PodNamespace {
+  const pod = qualifiedName(sandbox.pod);
+  const hostPath = sandbox.networkNamespace;
+  if (!hostPath) throw hostNetworkRefusal(pod);
+  // /var/run is an absolute link, which under /proc/1/root would lead back to the agent's own /run.
+  const paths = [hostPath, `/proc/1/root${hostPath.replace(/^\/var\/run\//, "/run/")}`];
+  for (const path of sandbox.pid ? [...paths, `/proc/${sandbox.pid}/ns/net`] : paths) {
+    const inode = inodeOf(path);
+    if (inode === inodeOf(OWN_NAMESPACE)) throw hostNetworkRefusal(pod);
+    if (inode !== undefined) return { path, inode };
+  }
+  throw new NodeallocError(
+    "unavailable",
+    `cannot open ${JSON.stringify(hostPath)}, the network namespace of pod ${pod}`,
+  );
+}
+
+/** The link that the runtime asked the CNI for. */
+export function primaryLink(links: readonly Link[]): Link | undefined {
+  const addressed = (link: Link) => link.addr_info?.some((address) => address.scope === "global");
+  return (
+    links.find((link) => link.ifname === "eth0") ??
+    links.find((link) => !link.flags.includes("LOOPBACK") && addressed(link))
+  );
+}
+
+function linkBytesInProc(pid: number, namespace: PodNamespace, name: string): LinkBytes | undefined {
+  try {
+    const lines = readFileSync(`/proc/${pid}/net/dev`, "utf8").split("\n");
+    if (statSync(`/proc/${pid}/ns/net`).ino !== namespace.inode) return undefined;
+    const line = lines.find((each) => each.trimStart().startsWith(`${name}:`));
+    const figures = line?.split(":")[1]?.trim().split(/\s+/);
+    return figures && { ingress: Number(figures[0]), egress: Number(figures[8]) };
+  } catch {
+    // The process has ended; the caller has a slower way.
+    return undefined;
+  }
+}
+
+/** Read on the pod's end: packets that eBPF hands straight to the pod are not counted on the host's. */
+export async function readLinkBytes(pod: {
+  readonly namespace: PodNamespace;
+  readonly pid?: number;
+  readonly link: { readonly index: number; readonly name: string };
+}): Promise<LinkBytes> {
+  const quick = pod.pid ? linkBytesInProc(pod.pid, pod.namespace, pod.link.name) : undefined;
+  if (quick) return quick;
+  const stats = (await readPodLinks(pod.namespace.path)).find((link) => link.ifindex === pod.link.index)?.stats64;
+  if (!stats) throw new NodeallocError("unavailable", `the pod's link ${JSON.stringify(pod.link.name)} is gone`);
+  return { ingress: stats.rx.bytes, egress: stats.tx.bytes };
+}
+
+/**
+ * Sends the pod one empty datagram, which its kernel answers with "port unreachable". That gives the counters
+ * something to compare before the first container sends anything. Any outcome will do.
+ */
+export async function knock(link: Link): Promise<void> {
+  const address = link.addr_info?.find((each) => each.scope === "global")?.local;
+  if (address === undefined) return;
+  const socket = createSocket(isIPv6(address) ? "udp6" : "udp4");
+  await new Promise<void>((resolve) => {
+    const timer = setTimeout(resolve, KNOCK_TIMEOUT_MS);
+    socket.on("error", () => {
+      clearTimeout(timer);
+      resolve();
+    });
+    socket.once("connect", () => socket.send(""));
+    socket.connect(DISCARD_PORT, address);
+  });
+  socket.close();
+}

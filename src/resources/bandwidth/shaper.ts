@@ -1,0 +1,104 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Verdict } from "../../claims/enforcer.ts";
+import { qualifiedName } from "../../names.ts";
+import type { Attachment, Attachments } from "./attachments.ts";
+import { type Cap, capsOf } from "./caps.ts";
+import { convergeSide, isInOrder, noneHold, type SideOutcome } from "./converge.ts";
+import { HostSurveyor, surveyPod } from "./surveys.ts";
+import { judgeClaims } from "./verdicts.ts";
+
+/** `new`: nothing is noted of the pod. `thorough`: look at everything afresh. `routine`: as cheaply as is sound. */
+export type Pass = "new" | "thorough" | "routine";
+
+/** While the host holds the caps, the pod's own are a reserve, and are looked at in one routine pass out of these. */
+const RESERVE_CHECK_INTERVAL = 10;
+
+const capsOn = (attachment: Attachment): Cap[] => capsOf(attachment.shares, attachment.link.mtu);
+
+/**
+ * Caps a pod on both ends of its link. The host's end is out of the pod's reach and lets pods share a cap. But a tcx
+ * program can go round it at any moment and unseen, so the same cap is always in place inside the pod as well.
+ */
+export class Shaper {
+  readonly #surveyor: HostSurveyor;
+  readonly #routinePasses = new WeakMap<Attachment, number>();
+
+  constructor(private readonly attachments: Attachments) {
+    this.#surveyor = new HostSurveyor(attachments);
+  }
+
+  /** Brings both sides in line with the attachment's shares. A side that fails shows in the verdicts. */
+  async shape(attachment: Attachment, pass: Pass): Promise<Map<string, Verdict>> {
+    const caps = capsOn(attachment);
+    const failed = (error: unknown) => noneHold(caps, "ShapingFailed", error);
+    const onHost = this.#shapeOnHost(attachment, caps, pass).catch(failed);
+    const isThorough = pass !== "routine" || this.#isReserveDue(attachment);
+    const needsPod = isThorough || (await onHost).changed || Object.keys((await onHost).problems).length > 0;
+    const inPod = needsPod ? await this.#shapeInPod(attachment, caps, pass, isThorough).catch(failed) : undefined;
+    const host = await onHost;
+
+    attachment.heldOnHost = caps.map((cap) => cap.direction).filter((direction) => !host.problems[direction]);
+    const changed = host.changed || inPod?.changed === true;
+    await this.attachments.save(attachment, changed);
+    const evidence = caps.map((cap) => ({
+      cap,
+      host: host.problems[cap.direction],
+      pod: inPod?.problems[cap.direction],
+      sharers: this.attachments.sharers(attachment, cap.claimUids),
+    }));
+    return judgeClaims(evidence, changed);
+  }
+
+  /** Takes all of ours off both ends of the pod's link. */
+  async unshape(attachment: Attachment, isNew: boolean): Promise<void> {
+    const host = await this.#surveyor.fresh(attachment);
+    const sides = [...(host ? [host] : []), await surveyPod(attachment)];
+    await Promise.all(sides.map((survey) => convergeSide(attachment, survey, [], isNew)));
+  }
+
+  #isReserveDue(attachment: Attachment): boolean {
+    const passes = (this.#routinePasses.get(attachment) ?? 0) + 1;
+    this.#routinePasses.set(attachment, passes);
+    return passes % RESERVE_CHECK_INTERVAL === 0;
+  }
+
+  /** A claim feeds one bucket. A pod that would add it to other claims than its first user did cannot join. */
+  #rivalFor(attachment: Attachment, cap: Cap): Attachment | undefined {
+    return this.attachments.sharers(attachment, cap.claimUids).find((other) => {
+      const theirs = capsOn(other).find(({ direction }) => direction === cap.direction);
+      return other.heldOnHost.includes(cap.direction) && !isDeepStrictEqual(theirs?.claimUids, cap.claimUids);
+    });
+  }
+
+  async #shapeOnHost(attachment: Attachment, wanted: readonly Cap[], pass: Pass): Promise<SideOutcome> {
+    const refused: SideOutcome["problems"] = {};
+    for (const cap of wanted) {
+      const rival = this.#rivalFor(attachment, cap);
+      if (!rival) continue;
+      const message = `the cap adds up other claims than that of ${qualifiedName(rival.pod)}`;
+      refused[cap.direction] = { reason: "ShapingBlocked", message };
+    }
+    const caps = wanted.filter((cap) => !refused[cap.direction]);
+    let survey = pass === "routine" ? await this.#surveyor.recent(attachment) : undefined;
+    // Nothing is changed on the word of an old survey: a pod that shares the cap may have repaired it since.
+    if (!survey || !isInOrder(attachment, survey, caps)) survey = await this.#surveyor.fresh(attachment);
+    if (!survey) return noneHold(wanted, "ShapingBlocked", "the pod's link is not a veth to the host");
+    const { changed, problems } = await convergeSide(attachment, survey, caps, pass === "new");
+    return { changed, problems: { ...problems, ...refused } };
+  }
+
+  async #shapeInPod(
+    attachment: Attachment,
+    caps: readonly Cap[],
+    pass: Pass,
+    isThorough: boolean,
+  ): Promise<SideOutcome> {
+    // A new attachment has only just listed its links.
+    const known = pass === "new" || !isThorough ? attachment.podLinks : undefined;
+    let survey = await surveyPod(attachment, known);
+    if (known && pass !== "new" && !isInOrder(attachment, survey, caps)) survey = await surveyPod(attachment);
+    const outcome = await convergeSide(attachment, survey, caps, pass === "new");
+    if (outcome.changed) attachment.podLinks = undefined;
+    return outcome;
+  }
+}

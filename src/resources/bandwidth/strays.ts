@@ -1,0 +1,48 @@
+import { remove } from "./iproute.ts";
+import { HOOKS, readHostLinks, readTrafficControl } from "./kernel-state.ts";
+import { isHostIfbName } from "./link-names.ts";
+import { unhookCommands } from "./plan.ts";
+import { filtersOn, hookQdisc, ourRedirect } from "./site.ts";
+
+export interface Strays {
+  /** Asked once the links are listed, and again just before they go. */
+  unwantedAmong(ifbNames: readonly string[]): string[];
+  /** The host's ends of the pods that we know of, by index. Their own read-back looks after their filters. */
+  readonly attached: ReadonlySet<number | undefined>;
+  /** Look for filters that point at nothing even when no ifb device is to go. */
+  readonly always: boolean;
+}
+
+async function unhook(vethNames: readonly string[], isStray: (target: string) => boolean): Promise<string[]> {
+  if (vethNames.length === 0) return [];
+  const { qdiscs } = await readTrafficControl(undefined, []);
+  const hooked = vethNames.filter((name) => hookQdisc({ qdiscs, filters: new Map() }, name)?.kind === "clsact");
+  if (hooked.length === 0) return [];
+  const state = await readTrafficControl(undefined, hooked);
+  const found = hooked
+    .map((name) => {
+      const ours = HOOKS.filter((hook) => filtersOn(state, name, hook).ours.length > 0);
+      return { name, hooks: ours.filter((hook) => isStray(ourRedirect(state, name, hook)?.to_dev ?? "")) };
+    })
+    .filter(({ hooks }) => hooks.length > 0);
+  const commands = found.flatMap(({ name, hooks }) => unhookCommands(state, name, hooks, true));
+  await remove(undefined, "tc", commands);
+  return found.map(({ name }) => `filters on ${JSON.stringify(name)}`);
+}
+
+/**
+ * Deletes ifb devices of ours from the host, going by the kernel alone. The filters that point at them go first, since
+ * they would otherwise drop all of a pod's traffic. Returns what it removed.
+ */
+export async function removeStrays({ unwantedAmong, attached, always }: Strays): Promise<string[]> {
+  const links = await readHostLinks("veth", "ifb");
+  const namesOf = (kind: string) =>
+    links.filter((link) => link.linkinfo?.info_kind === kind && !attached.has(link.ifindex)).map((link) => link.ifname);
+  const suspects = unwantedAmong(namesOf("ifb").filter(isHostIfbName));
+  if (suspects.length === 0 && !always) return [];
+  const removed = await unhook(namesOf("veth"), (target) => target === "*" || suspects.includes(target));
+  const strays = unwantedAmong(suspects);
+  const commands = strays.map((name) => ["link", "del", "dev", name]);
+  await remove(undefined, "ip", commands);
+  return [...removed, ...strays.map((name) => `link ${name}`)];
+}

@@ -1,0 +1,99 @@
+import { NodeallocError } from "../../errors.ts";
+import type { Attachment, Attachments } from "./attachments.ts";
+import { type Link, readHostLinks, readPodLinks, readTrafficControl } from "./kernel-state.ts";
+import { isAlive, type LinkBytes, readLinkBytes } from "./pod-network.ts";
+import type { Site } from "./site.ts";
+
+/** A site, and the pod's link's counters from just before and just after it was read. */
+export interface Survey {
+  readonly site: Site;
+  readonly before: LinkBytes;
+  readonly after: LinkBytes;
+}
+
+/** A pod that was last looked at this long ago is about to be asked for by the periodic read-back. */
+const DUE_AFTER_MS = 10_000;
+const ROUND_VALID_MS = 2000;
+
+const byName = (links: readonly Link[]) => new Map(links.map((link) => [link.ifname, link]));
+
+/** With `links` from an earlier survey, it takes one process instead of two. */
+export async function surveyPod(attachment: Attachment, links?: readonly Link[]): Promise<Survey> {
+  const namespace = attachment.namespace.path;
+  attachment.podLinks = links ?? (await readPodLinks(namespace));
+  const link = attachment.podLinks.find((each) => each.ifindex === attachment.link.index);
+  if (!link) throw new NodeallocError("unavailable", `the pod's link ${JSON.stringify(attachment.link.name)} is gone`);
+  attachment.link.name = link.ifname;
+  const before = await readLinkBytes(attachment);
+  const state = await readTrafficControl(namespace, [link.ifname]);
+  const site: Site = { side: "pod", namespace, link, links: byName(attachment.podLinks), ...state };
+  return { site, before, after: await readLinkBytes(attachment) };
+}
+
+type HostSurveys = ReadonlyMap<Attachment, Survey | Error>;
+
+/** Two processes, however many pods. A pod whose link's other end is not on the host is left out. */
+async function surveyHost(attachments: readonly Attachment[]): Promise<HostSurveys> {
+  const all = await readHostLinks("veth", "ifb");
+  const [links, byIndex] = [byName(all), new Map(all.map((link) => [link.ifindex, link]))];
+  const bytesOf = (attachment: Attachment) => readLinkBytes(attachment).catch((error: Error) => error);
+  const ends = [];
+  for (const attachment of attachments) {
+    const link = byIndex.get(attachment.link.peerIndex ?? 0);
+    if (link?.link_index === attachment.link.index) ends.push({ attachment, link, before: await bytesOf(attachment) });
+  }
+  const names = ends.map(({ link }) => link.ifname);
+  const state = await readTrafficControl(undefined, names);
+  const surveys = new Map<Attachment, Survey | Error>();
+  for (const { attachment, link, before } of ends) {
+    const after = await bytesOf(attachment);
+    const site: Site = { side: "host", namespace: undefined, link, links, ...state };
+    if (before instanceof Error) surveys.set(attachment, before);
+    else surveys.set(attachment, after instanceof Error ? after : { site, before, after });
+  }
+  return surveys;
+}
+
+/** Lets the pods of one periodic read-back share one look at the host. */
+export class HostSurveyor {
+  readonly #lookedAt = new WeakMap<Attachment, number>();
+  #round: { readonly unread: Set<Attachment>; readonly surveys: Promise<HostSurveys> } | undefined;
+
+  constructor(private readonly attachments: Attachments) {}
+
+  /** As the kernel has it now. `undefined` when the pod's link has no end on the host. */
+  async fresh(attachment: Attachment): Promise<Survey | undefined> {
+    this.#round?.unread.delete(attachment);
+    return attachment.link.peerIndex === undefined ? undefined : this.#take(attachment, surveyHost([attachment]));
+  }
+
+  /** As `fresh`, but it may be two seconds old. No pod is given the same one twice. */
+  async recent(attachment: Attachment): Promise<Survey | undefined> {
+    if (!this.#isDue(attachment)) return this.fresh(attachment);
+    if (!this.#round?.unread.has(attachment)) this.#startRound();
+    if (!this.#round?.unread.delete(attachment)) return this.fresh(attachment);
+    return this.#take(attachment, this.#round.surveys);
+  }
+
+  #isDue(attachment: Attachment): boolean {
+    const age = performance.now() - (this.#lookedAt.get(attachment) ?? Number.NEGATIVE_INFINITY);
+    return attachment.link.peerIndex !== undefined && age >= DUE_AFTER_MS;
+  }
+
+  #startRound(): void {
+    const due = this.attachments.all().filter((each) => this.#isDue(each) && isAlive(each.namespace));
+    const round = { unread: new Set(due), surveys: surveyHost(due) };
+    const end = () => {
+      if (this.#round === round) this.#round = undefined;
+    };
+    this.#round = round;
+    round.surveys.then(() => setTimeout(end, ROUND_VALID_MS).unref(), end);
+  }
+
+  async #take(attachment: Attachment, surveys: Promise<HostSurveys>): Promise<Survey | undefined> {
+    this.#lookedAt.set(attachment, performance.now());
+    const survey = (await surveys).get(attachment);
+    if (survey instanceof Error) throw survey;
+    return survey;
+  }
+}
