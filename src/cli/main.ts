@@ -3,6 +3,7 @@ import { Command, CommanderError } from "commander";
 import manifest from "../../package.json" with { type: "json" };
 import { NodeallocError } from "../errors.ts";
 import { addAgentCommand } from "./agent.ts";
+import { addCheckpointCommand } from "./checkpoint.ts";
 
 const EXIT_FAILED = 1;
 const EXIT_WRONG_CALL = 2;
@@ -14,6 +15,7 @@ const program = new Command("nodealloc")
   .showHelpAfterError("(add --help for usage)")
   .exitOverride();
 addAgentCommand(program);
+addCheckpointCommand(program);
 
 try {
   await program.parseAsync();

@@ -12,20 +12,20 @@ export async function loadStateBytes(path: string): Promise<Buffer> {
   try {
     const stats = await file.stat();
     if (!stats.isFile()) throw new NodeallocError("invalid", `${path} is not a regular file`);
-    if (stats.size > MAX_BYTES) throw new NodeallocError("unsupported", `${path}: ${TOO_LARGE}`);
-    return await collectStateBytes(file.createReadStream({ autoClose: false }), path);
+    if (stats.size > MAX_BYTES) throw new NodeallocError("unsupported", TOO_LARGE);
+    return await collectStateBytes(file.createReadStream({ autoClose: false }));
   } finally {
     await file.close();
   }
 }
 
 /** Reads a stream to its end, or until it has passed the limit. */
-export async function collectStateBytes(stream: AsyncIterable<Buffer>, name: string): Promise<Buffer> {
+export async function collectStateBytes(stream: AsyncIterable<Buffer>): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of stream) {
     size += chunk.length;
-    if (size > MAX_BYTES) throw new NodeallocError("unsupported", `${name}: ${TOO_LARGE}`);
+    if (size > MAX_BYTES) throw new NodeallocError("unsupported", TOO_LARGE);
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);

@@ -10,6 +10,9 @@ import { MAX_BYTES, TOO_LARGE } from "./load.ts";
 import type { ChecksumResult, StateKind } from "./reading.ts";
 import { decodeText } from "./text-encoding.ts";
 
+/** Stands for the bytes of a file that is not there. */
+export const MISSING = new NodeallocError("damaged", "it does not exist");
+
 export const LAYOUTS: Record<StateKind, readonly Layout[]> = {
   dra: DRA_LAYOUTS,
   cpu: CPU_LAYOUTS,
@@ -35,11 +38,11 @@ export class StateFile {
   readonly root: RootKeys = new Map();
   readonly #attempts = new Map<Layout, Opened | NodeallocError>();
 
-  /** `fallbackKind` counts only when the content does not tell. */
-  constructor(bytes: Uint8Array, fallbackKind?: StateKind) {
+  /** Takes the bytes, or why there are none. `fallbackKind` counts only when the content does not tell. */
+  constructor(bytes: Uint8Array | NodeallocError, fallbackKind?: StateKind) {
     this.kind = fallbackKind;
-    if (bytes.length > MAX_BYTES) {
-      this.failure = new NodeallocError("unsupported", TOO_LARGE);
+    if (bytes instanceof NodeallocError || bytes.length > MAX_BYTES) {
+      this.failure = bytes instanceof NodeallocError ? bytes : new NodeallocError("unsupported", TOO_LARGE);
       return;
     }
     ({ text: this.text, defect: this.defect } = decodeText(bytes));

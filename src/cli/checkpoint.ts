@@ -1,0 +1,98 @@
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { NodeallocError } from "../errors.ts";
+import { parseKubeletMinor } from "../state-files/verify/kubelet-readers.ts";
+import { type Report, WrongCall } from "./checkpoint/report.ts";
+import { escapeControls, renderJson } from "./terminal-text.ts";
+
+export interface InspectFlags {
+  readonly output: "text" | "json";
+}
+
+export interface VerifyFlags extends InspectFlags {
+  /** The minor version. */
+  readonly kubeletVersion?: number;
+  readonly podLevelResourceManagers?: boolean;
+  readonly policy?: string;
+  readonly sysfsDir?: string;
+  readonly nodeName?: string;
+}
+
+export interface RepairFlags extends VerifyFlags {
+  readonly write?: boolean;
+  readonly acceptLoss?: readonly string[];
+  readonly acceptUnverified?: boolean;
+  readonly rebuild?: boolean;
+  readonly kubeconfig?: string;
+  readonly cdiDir?: readonly string[];
+  readonly commonCdiId?: readonly string[];
+}
+
+export function addCheckpointCommand(program: Command): void {
+  const checkpoint = program
+    .command("checkpoint")
+    .description("Read, verify and repair the state files of kubelet, Katalyst and nodealloc");
+
+  subcommand(checkpoint, "inspect", "Show what a state file holds").action(
+    reporting(async (path) => (await import("./checkpoint/inspect.ts")).inspect(path)),
+  );
+
+  withTarget(subcommand(checkpoint, "verify", "Say whether a state file is intact, and whether kubelet would load it"))
+    .option("--node-name <name>", "the node that nodealloc's records must belong to")
+    .action(reporting(async (path, flags) => (await import("./checkpoint/verify.ts")).verify(path, flags)));
+
+  withTarget(subcommand(checkpoint, "repair", "Show how a state file can be mended, and with --write, mend it"))
+    .option("--write", "replace the file and keep a backup; kubelet must be stopped")
+    .option("--accept-loss <keys>", "agree to lose what these JSON keys hold, such as podEntries", commaSeparated)
+    .option("--accept-unverified", "use content that no checksum confirms")
+    .optionsGroup("Rebuilding dra_manager_state:")
+    .option("--rebuild", "rebuild even an intact file: adds the claims that kubelet has forgotten")
+    .addOption(new Option("--node-name <name>", "the node whose pods to read").env("NODE_NAME"))
+    .option("--kubeconfig <file>", "kubelet's own will do (default: $KUBECONFIG, the pod's account, ~/.kube/config)")
+    .option("--cdi-dir <dir>", "where the CDI files are; repeatable (default: /etc/cdi and /var/run/cdi)", repeated)
+    .option("--common-cdi-id <id>", "a CDI ID that its driver returns with every device; repeatable", repeated)
+    .action(reporting(async (path, flags) => (await import("./checkpoint/repair.ts")).repair(path, flags)));
+}
+
+function subcommand(parent: Command, name: string, description: string): Command {
+  return parent
+    .command(name)
+    .description(description)
+    .argument("<path>", "a state file, - for standard input, or nodealloc's state directory")
+    .addOption(new Option("-o, --output <format>", "the output's format").choices(["text", "json"]).default("text"))
+    .addHelpText("after", "\nExit status: 0 if the file is good, 1 if it is bad, 2 for a wrong call.");
+}
+
+function withTarget(command: Command): Command {
+  return command
+    .option("--kubelet-version <version>", "the kubelet that is to load the file, such as 1.34", kubeletMinor)
+    .option("--pod-level-resource-managers", "that kubelet has the feature gate PodLevelResourceManagers on")
+    .option("--policy <name>", "the CPU or memory manager policy that kubelet is configured with")
+    .option("--sysfs-dir <dir>", "compare a memory file with the machine that this sysfs describes, usually /sys");
+}
+
+function reporting(work: (path: string, flags: RepairFlags) => Promise<Report>) {
+  return async (path: string, flags: RepairFlags, command: Command): Promise<void> => {
+    try {
+      const { good, json, lines } = await work(path, flags);
+      console.log(flags.output === "json" ? renderJson(json) : lines.map(escapeControls).join("\n"));
+      process.exitCode = good ? 0 : 1;
+    } catch (error) {
+      if (error instanceof WrongCall) command.error(`error: ${escapeControls(error.message)}`);
+      throw error instanceof NodeallocError ? new NodeallocError(error.code, escapeControls(error.message)) : error;
+    }
+  };
+}
+
+function kubeletMinor(version: string): number {
+  const minor = parseKubeletMinor(version);
+  if (minor === undefined) throw new InvalidArgumentError("Give a version such as 1.34 or v1.34.3.");
+  return minor;
+}
+
+function repeated(value: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, value];
+}
+
+function commaSeparated(value: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, ...value.split(",").map((key) => key.trim())];
+}

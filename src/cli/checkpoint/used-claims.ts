@@ -1,0 +1,70 @@
+import { cdiDeviceId } from "../../claims/claim-info.ts";
+import type { ClaimView, ObjectName, PodView } from "../../claims/cluster.ts";
+import { messageOf, NodeallocError } from "../../errors.ts";
+import { ApiClient } from "../../kube/api-client.ts";
+import { ClusterCache } from "../../kube/cluster-cache.ts";
+import { loadCredentials } from "../../kube/credentials.ts";
+import { DRA_API, NODES, objectPath } from "../../kube/paths.ts";
+import { silentLogger } from "../../logger.ts";
+import { DRIVER, qualifiedName } from "../../names.ts";
+import type { UsedClaim } from "../../state-files/repair/rebuild.ts";
+
+const READ_TIMEOUT_MS = 30_000;
+
+/** Reads the claims of a node's unfinished pods. Any failed read throws, so that none can pass for "not in use". */
+export async function readUsedClaims(nodeName: string, kubeconfig: string | undefined): Promise<UsedClaim[]> {
+  const client = new ApiClient({ credentials: await loadCredentials({ kubeconfig }), logger: silentLogger });
+  const cluster = new ClusterCache({ client, nodeName, logger: silentLogger });
+  const signal = (): AbortSignal => AbortSignal.timeout(READ_TIMEOUT_MS);
+  try {
+    // A mistyped node has no pods either, and every claim is "not found" where the API is not served.
+    if (!(await client.find(objectPath(NODES, nodeName), { signal: signal() }))) {
+      throw new Error(`it has no node ${JSON.stringify(nodeName)}`);
+    }
+    const users = usersByClaim(await cluster.listPods(signal()));
+    if (users.length > 0 && !(await client.find(DRA_API, { signal: signal() }))) {
+      throw new Error("it does not serve resource.k8s.io/v1, which came with Kubernetes 1.34");
+    }
+    const used: UsedClaim[] = [];
+    for (const { name, pods } of users) used.push(...usedClaims(name, pods, await cluster.readClaim(name, signal())));
+    return used;
+  } catch (cause) {
+    throw new NodeallocError("unavailable", `cannot rebuild from the API server: ${messageOf(cause)}`, { cause });
+  } finally {
+    client.close();
+  }
+}
+
+function usersByClaim(pods: readonly PodView[]): { name: ObjectName; pods: Set<PodView> }[] {
+  const users = new Map<string, { name: ObjectName; pods: Set<PodView> }>();
+  for (const pod of pods.filter(({ finished }) => !finished)) {
+    for (const { claimName } of pod.claims) {
+      if (claimName === undefined) continue;
+      const name = { namespace: pod.namespace, name: claimName };
+      const entry = users.get(qualifiedName(name)) ?? { name, pods: new Set() };
+      users.set(qualifiedName(name), entry);
+      entry.pods.add(pod);
+    }
+  }
+  return [...users.values()];
+}
+
+function usedClaims(name: ObjectName, naming: ReadonlySet<PodView>, claim: ClaimView | undefined): UsedClaim[] {
+  const isReserved = (pod: PodView): boolean =>
+    claim?.allocation !== undefined && (claim.reservedForGroup || claim.reservedFor.some(({ uid }) => uid === pod.uid));
+  const refs = (pods: PodView[]): UsedClaim["pods"] => pods.map((pod) => ({ uid: pod.uid, name: pod.name }));
+  const holders = refs([...naming].filter(isReserved));
+  // Kubelet does not prepare a claim for a pod without a reservation, so only a started one can have lost it.
+  const stranded = refs([...naming].filter((pod) => pod.started && !isReserved(pod)));
+  const used: UsedClaim[] = stranded.length > 0 ? [{ ...name, pods: stranded }] : [];
+  if (!claim?.allocation || holders.length === 0) return used;
+  const devices = claim.allocation.map(({ driver, pool, device, shareId, request }) => ({
+    driver,
+    pool,
+    name: device,
+    shareId,
+    request,
+    cdiId: driver === DRIVER ? cdiDeviceId(claim.uid, request) : undefined,
+  }));
+  return [...used, { ...name, pods: holders, allocation: { uid: claim.uid, devices } }];
+}

@@ -1,0 +1,122 @@
+import { NodeallocError } from "../../errors.ts";
+import { contentFaults } from "../content-faults.ts";
+import type { Layout, Opened } from "../layouts/layout.ts";
+import { halvesAgree } from "../read.ts";
+import { MISSING, StateFile } from "../state-file.ts";
+import { readerOf } from "../verify/kubelet-readers.ts";
+import { judge, type Target, type Verdict } from "../verify/verdict.ts";
+import { type Draft, inLayout, isReadOnly, withPolicy, withTablesFor } from "./edits.ts";
+
+export interface RepairRequest extends Target {
+  /** The JSON keys whose content the user agrees to lose. */
+  readonly acceptLoss?: readonly string[];
+  /** Sign content that no checksum confirms. */
+  readonly acceptUnverified?: boolean;
+}
+
+export type Plan =
+  | { readonly outcome: "healthy" }
+  | {
+      readonly outcome: "mend";
+      readonly text: string;
+      readonly steps: readonly string[];
+      readonly lost: readonly string[];
+    }
+  /** A DRA file whose content cannot be used. See `rebuildClaims`. */
+  | { readonly outcome: "rebuild" }
+  | { readonly outcome: "refused"; readonly reason: string };
+
+/** Works out the least change after which the file is good for the target. The result is checked as any file is. */
+export function planRepair(file: StateFile, verdict: Verdict, request: RepairRequest): Plan {
+  if (isHealthy(file, verdict, request)) return { outcome: "healthy" };
+  try {
+    const source = chooseSource(file, verdict, request);
+    return source ? mend(file, withPolicy(source, request.policy), request) : { outcome: "rebuild" };
+  } catch (error) {
+    if (!(error instanceof NodeallocError)) throw error;
+    return { outcome: "refused", reason: error.message };
+  }
+}
+
+function isHealthy(file: StateFile, { problems, reading }: Verdict, { kubelet }: Target): boolean {
+  if (problems.length > 0 || file.defect) return false;
+  if (kubelet || reading.status !== "readable") return true;
+  return (reading.legacyChecksum ?? "verified") === "verified" && contentFaults(reading.state).length === 0;
+}
+
+/** The content to start from; `undefined` if a DRA file has none that can be trusted. */
+function chooseSource(file: StateFile, { reading }: Verdict, request: RepairRequest): Draft | undefined {
+  if (file.kind === "network") throw refusal("Katalyst's files are read and verified only");
+  const part = file.part();
+  const main = reading.status === "readable" && !(part instanceof NodeallocError) ? part : undefined;
+  if (main && isReadOnly(main.opened.layout) && !isEmptyAndIntact(main.opened)) {
+    throw refusal("DRA files from before 1.31 are read and verified only: they lack the devices' names");
+  }
+  if (main?.checksum === "verified") return draftOf(main.opened);
+
+  const legacy = file.wrapping === "dual" ? file.part("struct") : undefined;
+  const prefersMain = main && request.acceptUnverified && !request.acceptLoss?.includes("data");
+  if (legacy && !(legacy instanceof NodeallocError) && legacy.checksum === "verified" && !prefersMain) {
+    const same =
+      main && halvesAgree(main, legacy) && inLayout(draftOf(main.opened), legacy.opened.layout).lost.length === 0;
+    return draftOf(legacy.opened, ["take the content from the intact copy for older kubelets"], same ? [] : ["data"]);
+  }
+  if (main && request.acceptUnverified) return draftOf(main.opened, ["sign content that no checksum confirms"]);
+  if (reading.status === "unsupported" || !file.kind) throw refusal("a file of an unknown layout is left as it is");
+  if (file.kind === "dra") return undefined;
+  if (file.failure === MISSING) throw refusal("nothing else records these assignments: kubelet starts afresh");
+  throw refusal(
+    main
+      ? "no layout confirms the content, and a new checksum would hide any damage: look it over with `inspect`, then add --accept-unverified"
+      : "nothing else records these assignments, so they cannot be recovered: kubelet starts afresh once the file is moved away",
+  );
+}
+
+function isEmptyAndIntact({ layout, value, stored, computed }: Opened): boolean {
+  const state = layout.view(value);
+  return stored === computed && state.kind === "dra" && state.claims.length === 0;
+}
+
+function draftOf({ layout, value }: Opened, steps: string[] = [], lost: string[] = []): Draft {
+  return { layout, content: value, steps, lost };
+}
+
+function mend(file: StateFile, source: Draft, request: RepairRequest): Plan {
+  const attempts = candidateLayouts(file, source.layout, request).map((layout) => {
+    const draft = withTablesFor(inLayout(source, layout), request.machine);
+    const text = layout.write(draft.content);
+    const written = new StateFile(Buffer.from(text), file.kind);
+    const problems = [...contentFaults(layout.view(draft.content)), ...judge(written, request).problems];
+    return { ...draft, text, problems };
+  });
+  const [best] = attempts.filter(({ problems }) => problems.length === 0).sort((a, b) => a.lost.length - b.lost.length);
+  if (!best) throw refusal(`no rewrite mends this: ${attempts.at(-1)?.problems[0] ?? "the kubelet is too old"}`);
+  const unaccepted = best.lost.filter((key) => !request.acceptLoss?.includes(key));
+  if (unaccepted.length > 0) {
+    const keys = unaccepted.map((key) => JSON.stringify(key)).join(" and ");
+    const gate = unaccepted.includes("podEntries") ? " (or --pod-level-resource-managers, if that gate is on)" : "";
+    throw refusal(
+      `the repair would lose what ${keys} holds: to agree, add --accept-loss ${best.lost.join(",")}${gate}`,
+    );
+  }
+  const steps = [...(file.defect ? ["write it as kubelet does: compact UTF-8"] : []), ...best.steps];
+  return {
+    outcome: "mend",
+    text: best.text,
+    steps: steps.length > 0 ? steps : ["write the copy for older kubelets anew"],
+    lost: best.lost,
+  };
+}
+
+/** The file's own layout first, so that a conversion is made only when it is needed. */
+function candidateLayouts(file: StateFile, source: Layout, { kubelet }: Target): Layout[] {
+  const own = file.wrapping === "dual" ? file.layouts.filter(({ wrapping }) => wrapping === "dual") : [source];
+  const reader = kubelet && file.kind && file.kind !== "network" ? readerOf(file.kind, kubelet) : undefined;
+  const accepted =
+    reader?.accepts.flatMap((name) => file.layouts.filter(({ generation }) => generation === name)) ?? [];
+  return [...new Set([...own, ...accepted.filter((layout) => !isReadOnly(layout))])];
+}
+
+function refusal(reason: string): NodeallocError {
+  return new NodeallocError("invalid", reason);
+}

@@ -1,0 +1,91 @@
+import { randomBytes } from "node:crypto";
+import { open, realpath, rename, rm, stat } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
+import { loadStateBytes } from "../load.ts";
+import { findRunningKubelet } from "./running-kubelet.ts";
+
+interface Ownership {
+  readonly uid: number;
+  readonly gid: number;
+  readonly mode: number;
+}
+
+/**
+ * Puts `text` in place of the file at `path`, all at once and durably, and returns the path of the backup.
+ * `original` is what the repair was worked out from, or `undefined` for a file that is missing.
+ */
+export async function replaceStateFile(
+  path: string,
+  original: Buffer | undefined,
+  text: string,
+): Promise<string | undefined> {
+  const created: string[] = [];
+  try {
+    // Renaming over a link would leave the file that it points to unrepaired.
+    const target = original ? await realpath(path) : path;
+    const directories = [...new Set([dirname(path), dirname(target)])];
+    await refuseUnderKubelet(directories);
+    // Kubelet's own files are its directory's owner's, and for that owner alone.
+    const { uid, gid, mode } = await stat(original ? target : dirname(target));
+    const ownership = { uid, gid, mode: original ? mode & 0o7777 : 0o600 };
+    const unique = `${new Date().toISOString().replace(/[-:]|\.\d+/g, "")}-${randomBytes(2).toString("hex")}`;
+    const backup = original && `${target}.backup-${unique}`;
+    const temporary = join(dirname(target), `.${basename(target)}.${unique}.tmp`);
+    if (backup) await createDurably(backup, original, ownership, created);
+    await createDurably(temporary, Buffer.from(text), ownership, created);
+    await syncDirectory(dirname(target));
+
+    // A service manager may have restarted kubelet in the meantime.
+    await refuseUnderKubelet(directories);
+    await refuseIfChanged(target, original);
+    await rename(temporary, target);
+    created.length = 0;
+    await syncDirectory(dirname(target));
+    return backup;
+  } catch (cause) {
+    await Promise.all(created.map((file) => rm(file, { force: true })));
+    if (cause instanceof NodeallocError) throw cause;
+    throw new NodeallocError("unavailable", `cannot write ${path}: ${messageOf(cause)}`, { cause });
+  }
+}
+
+async function refuseUnderKubelet(directories: readonly string[]): Promise<void> {
+  for (const directory of directories) {
+    const sign = await findRunningKubelet(directory);
+    if (sign)
+      throw new NodeallocError("unavailable", `kubelet is running (${sign}) and would undo the repair: stop it first`);
+  }
+}
+
+async function refuseIfChanged(path: string, original: Buffer | undefined): Promise<void> {
+  const current = await loadStateBytes(path).catch((error: unknown) => {
+    if (!hasCode(error, "ENOENT")) throw error;
+    return undefined;
+  });
+  if (current && original ? !current.equals(original) : current !== original) {
+    throw new NodeallocError("unavailable", `${path} changed while the repair was worked out: run it again`);
+  }
+}
+
+async function createDurably(path: string, bytes: Buffer, ownership: Ownership, created: string[]): Promise<void> {
+  const file = await open(path, "wx", 0o600);
+  created.push(path);
+  try {
+    await file.writeFile(bytes);
+    await file.chown(ownership.uid, ownership.gid);
+    await file.chmod(ownership.mode);
+    await file.sync();
+  } finally {
+    await file.close();
+  }
+}
+
+async function syncDirectory(path: string): Promise<void> {
+  const directory = await open(path);
+  try {
+    await directory.sync();
+  } finally {
+    await directory.close();
+  }
+}
