@@ -191,6 +191,7 @@ class NodeEnforcement implements Enforcement {
     if (this.availability().ready) this.#toldOfOutage.clear();
     this.#reportOutage();
     this.#announce();
+    for (const { info } of this.#claims?.held() ?? []) this.#announce(info.uid);
   }
 
   /** Under `required` nothing starts meanwhile, and kubelet's own Events say why. */

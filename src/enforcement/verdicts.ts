@@ -11,7 +11,8 @@ export function failed(reason: FailureReason, message: string): Verdict {
 export function combineVerdicts(verdicts: readonly Verdict[]): Verdict | undefined {
   const failures = verdicts.filter((verdict) => !verdict.enforced);
   const deciding = failures.length > 0 ? failures : verdicts;
-  const [first] = deciding;
+  // A reason other than the plain one may carry a caveat, which must not be lost.
+  const first = deciding.find(({ reason }) => reason !== "Enforced") ?? deciding[0];
   return (
     first && {
       enforced: first.enforced,
