@@ -104,13 +104,10 @@ export class TestNode extends Machine {
 
   /** The agent's processes, by their IDs on this node. There are two during an upgrade. */
   async agentPids(): Promise<number[]> {
-    const { stdout } = await this.tryExec([
-      "busybox",
-      "pgrep",
-      "-f",
-      "^[^ ]*node .*nodealloc[^ ]* agent|^nodealloc agent",
-    ]);
-    return stdout.split("\n").filter(Boolean).map(Number);
+    // Debian's busybox has no pgrep. Its ps puts a command's name in braces when that differs from the first argument.
+    const listing = await this.exec(["busybox", "ps", "-o", "pid,args"]);
+    const agents = listing.matchAll(/^ *(\d+) (?:\{.*?\} )?(?:\S*node .*nodealloc\S*|nodealloc) agent\b/gm);
+    return Array.from(agents, ([, pid]) => Number(pid));
   }
 
   async agentPid(): Promise<number> {
