@@ -6,8 +6,6 @@ import { hasCode, messageOf, NodeallocError } from "../errors.ts";
 import { checkSocketPath } from "../socket-path.ts";
 import { listenOnSocket } from "../unix-listener.ts";
 
-/** While this file is in the state directory, the agent takes no new claims. */
-export const CORDON_FILE = "cordoned";
 const ANSWER_WAIT_MS = 30_000;
 
 export interface Controls {

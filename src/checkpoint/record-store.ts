@@ -9,7 +9,7 @@ import { type BadRecord, RECORD_SUFFIX, type RecordOwner, type Scan, scanRecords
 
 export const RECORDS_DIRECTORY = "claims";
 export const SET_ASIDE_DIRECTORY = "damaged";
-const STARTED_MARKER = "started";
+export const STARTED_MARKER = "started";
 const TEMPORARY_SUFFIX = ".tmp";
 
 export interface Opened extends Scan {

@@ -25,6 +25,7 @@ const pod = z.object({
   uid: z.string(),
   name: z.string(),
   hostNetwork: z.boolean(),
+  limits: amounts.optional(),
   containers: z.array(
     z.object({
       name: z.string(),

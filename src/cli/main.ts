@@ -4,6 +4,9 @@ import manifest from "../../package.json" with { type: "json" };
 import { NodeallocError } from "../errors.ts";
 import { addAgentCommand } from "./agent.ts";
 import { addCheckpointCommand } from "./checkpoint.ts";
+import { addCleanupCommand } from "./cleanup.ts";
+import { addCordonCommands } from "./cordon.ts";
+import { addReleaseCommand } from "./release.ts";
 
 const EXIT_FAILED = 1;
 const EXIT_WRONG_CALL = 2;
@@ -15,6 +18,9 @@ const program = new Command("nodealloc")
   .showHelpAfterError("(add --help for usage)")
   .exitOverride();
 addAgentCommand(program);
+addCordonCommands(program);
+addReleaseCommand(program);
+addCleanupCommand(program);
 addCheckpointCommand(program);
 
 try {

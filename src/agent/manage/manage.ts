@@ -1,8 +1,7 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { pluginSockets } from "../../kubelet/socket-paths.ts";
 import type { AgentContext } from "../context.ts";
-import { CORDON_FILE, controlSocket, serveControls } from "../control.ts";
+import { controlSocket, serveControls } from "../control.ts";
+import { hasCordonFile } from "../cordon.ts";
 import { startCore } from "./core.ts";
 import { Driver } from "./driver.ts";
 import { startHousekeeping } from "./housekeeping.ts";
@@ -17,7 +16,7 @@ export async function manage(context: AgentContext): Promise<void> {
   const control = controlSocket(options.stateDir);
   await becomeActive(context);
   const config = await configForNode(context);
-  const isCordoned = (): boolean => config.cordoned || existsSync(join(options.stateDir, CORDON_FILE));
+  const isCordoned = (): boolean => config.cordoned || hasCordonFile(options.stateDir);
   const core = await startCore(context, config, isCordoned());
   const driver = new Driver(context, config, core, sockets, isCordoned);
   await driver.start();

@@ -1,0 +1,93 @@
+import { existsSync } from "node:fs";
+import { readdir, rm, rmdir } from "node:fs/promises";
+import { join } from "node:path";
+import { realDisk } from "../checkpoint/disk.ts";
+import { RECORDS_DIRECTORY, SET_ASIDE_DIRECTORY, STARTED_MARKER } from "../checkpoint/record-store.ts";
+import { type Scan, scanRecords } from "../checkpoint/scan.ts";
+import { LOCK_FILE, lockState } from "../checkpoint/state-lock.ts";
+import { messageOf, NodeallocError } from "../errors.ts";
+import { pluginSockets } from "../kubelet/socket-paths.ts";
+import { silentLogger } from "../logger.ts";
+import { DRIVER, qualifiedName } from "../names.ts";
+import { ClaimFiles } from "../runtime/cdi/claim-files.ts";
+import { probeRuntime } from "../runtime/nri/probe.ts";
+import { loadConfig } from "./config/load.ts";
+import { controlSocket } from "./control.ts";
+import { CORDON_FILE } from "./cordon.ts";
+import { LABELS_FILE } from "./manage/node-config.ts";
+import type { NodePaths } from "./options.ts";
+import { createKubeletMirror } from "./reporting/kubelet-mirror.ts";
+import { createResources } from "./resources.ts";
+
+export interface CleanupOptions extends NodePaths {
+  readonly wait: number;
+  readonly force?: boolean;
+}
+
+type Say = (line: string) => void;
+
+/** Removes what the agent has made on this node, and nothing else. Safe to run again after a failure. */
+export async function cleanUp(options: CleanupOptions, say: Say): Promise<void> {
+  const { stateDir } = options;
+  const sockets = [...Object.values(pluginSockets(options.kubeletDir)), controlSocket(stateDir)];
+  const lock = await lockState(stateDir, options.wait);
+  if (!lock) throw new NodeallocError("unavailable", `an agent is running on ${stateDir}; stop it first`);
+  try {
+    const records = join(stateDir, RECORDS_DIRECTORY);
+    const ours = existsSync(records) || existsSync(join(stateDir, STARTED_MARKER));
+    const scan = existsSync(records)
+      ? await scanRecords(realDisk, records, { driver: DRIVER })
+      : { records: [], bad: [] };
+    const obstacles = await findObstacles(options, scan);
+    if (obstacles.length > 0 && !options.force) {
+      const advice = "Nothing was removed. Delete those pods while the agent runs, or add --force.";
+      throw new NodeallocError("invalid", [...obstacles, advice].join("\n"));
+    }
+    for (const obstacle of obstacles) say(`forced: ${obstacle}`);
+
+    // The records go last: until then they say what is left to undo.
+    const surroundings = { kubeletOwnsMemory: () => false, notify: () => {}, log: silentLogger };
+    for (const { enforcer } of createResources(loadConfig(undefined).base, options, surroundings)) {
+      for (const removed of await enforcer.sweep(() => new Set())) say(`removed ${removed}`);
+    }
+    for (const removed of await new ClaimFiles(options).removeAll()) say(`removed ${removed}`);
+    const own = ours ? [RECORDS_DIRECTORY, SET_ASIDE_DIRECTORY, STARTED_MARKER, CORDON_FILE, LABELS_FILE] : [];
+    for (const path of [...sockets, ...own.map((name) => join(stateDir, name))].filter(existsSync)) {
+      await rm(path, { recursive: true });
+      say(`removed ${path}`);
+    }
+    await rm(join(stateDir, LOCK_FILE));
+    if (ours) await removeEmptyDirectories(stateDir, say);
+    say("This node holds no state of nodealloc.");
+  } catch (error) {
+    if (error instanceof NodeallocError) throw error;
+    throw new NodeallocError("unavailable", `the cleanup stopped part-way: ${messageOf(error)}`, { cause: error });
+  } finally {
+    lock.release();
+  }
+}
+
+/** Kubelet's file and the runtime each know whether a pod runs on a claim, and one of them must be able to say. */
+async function findObstacles({ kubeletDir, nriSocket }: NodePaths, scan: Scan): Promise<string[]> {
+  const listed = await createKubeletMirror({ kubeletDir, log: silentLogger }).readOurClaims();
+  const runtime = await probeRuntime(nriSocket).catch(() => undefined);
+  const obstacles = (listed ?? [])
+    .filter(({ uid, devices }) => devices.length > 0 || scan.records.some(({ claim }) => claim.uid === uid))
+    .map((claim) => `kubelet still holds claim ${qualifiedName(claim)}, and needs the agent to end its pods`);
+  for (const { claim } of scan.records) {
+    const running = runtime?.sandboxes.find(({ pod }) => claim.pods.some(({ uid }) => uid === pod.uid));
+    if (running) obstacles.push(`pod ${qualifiedName(running.pod)} still runs on claim ${qualifiedName(claim)}`);
+  }
+  const unknown = scan.bad.length + (runtime ? 0 : scan.records.length);
+  if (!listed && unknown > 0)
+    obstacles.push(
+      `kubelet's state file in ${kubeletDir} cannot be read, so pods may still run on ${unknown} of the claims`,
+    );
+  return obstacles;
+}
+
+async function removeEmptyDirectories(stateDir: string, say: Say): Promise<void> {
+  for (const name of await readdir(stateDir)) {
+    await rmdir(join(stateDir, name)).catch(() => say(`left ${join(stateDir, name)}, which is not ours`));
+  }
+}
