@@ -34,6 +34,8 @@ export interface PodUse {
   readonly uid: string;
   readonly name: string;
   readonly hostNetwork: boolean;
+  /** Its pod-level limits, when it has `spec.resources`. */
+  readonly limits?: ContainerUse["limits"];
   /** All of the pod's containers, in starting order. */
   readonly containers: readonly ContainerUse[];
 }

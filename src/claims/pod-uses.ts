@@ -28,6 +28,7 @@ export function podUse(pod: PodView, view: ClaimView): PodUse {
     uid: pod.uid,
     name: pod.name,
     hostNetwork: pod.hostNetwork,
+    ...(pod.limits && { limits: { ...pod.limits } }),
     containers: pod.containers.map(({ name, role, claims, limits }) => ({
       name,
       role,
