@@ -11,7 +11,7 @@ export default defineConfig({
     teardownTimeout: 60_000,
     projects: [
       { test: { name: "deploy", include: ["test/deploy/**/*.test.ts"], testTimeout: 300_000, hookTimeout: 900_000 } },
-      { test: { name: "unit", include: ["src/**/*.test.ts"], testTimeout: 60_000 } },
+      { test: { name: "unit", include: ["src/**/*.test.ts", "test/model/*.test.ts"], testTimeout: 60_000 } },
       {
         test: {
           name: "kernel",
