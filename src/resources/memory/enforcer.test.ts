@@ -126,6 +126,16 @@ describe("huge page limits", () => {
     expect(podLimits(machine)).toEqual(hugetlb("36Mi"));
   });
 
+  test("a pod-level limit above the grant is kept, and only the excess is open to other containers", async () => {
+    const machine = new Machine().cgroup(POD, hugetlb("40Mi"));
+    const plain = held("a", pages("32Mi"), [container("app"), container("other", { requests: [] })]);
+    const pod = podWith([{ ...plain, pods: [{ ...plain.pods[0], limits: { "hugepages-2Mi": q("40Mi") } }] }]);
+    const { enforcer } = machine.resource();
+    expect((await enforcer.limitContainer(pod, running("app"))).unified).toEqual(hugetlb("40Mi"));
+    expect((await enforcer.limitContainer(pod, running("other"))).unified).toEqual(hugetlb("8Mi"));
+    expect(podLimits(machine)).toEqual(hugetlb("40Mi"));
+  });
+
   test("systemd slices, 1Gi pages and a kernel without reservation limits", async () => {
     const machine = new Machine().cgroup("kubepods.slice/kubepods-podweb_uid.slice", { "hugetlb.1GB.max": 0 });
     const pod = podWith([held("a", [grant("hugepages-1Gi", 0, "2Gi")])], [], "kubepods-podweb_uid.slice");

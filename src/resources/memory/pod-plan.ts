@@ -1,9 +1,9 @@
-import type { ClaimInfo, ContainerUse } from "../../claims/claim-info.ts";
+import type { ClaimInfo, PodUse } from "../../claims/claim-info.ts";
 import type { ObjectRef } from "../../claims/cluster.ts";
 import type { ClaimedPod, Container } from "../../claims/enforcer.ts";
 import { NodeallocError } from "../../errors.ts";
 import { qualifiedName } from "../../names.ts";
-import { max, min, sum } from "./arithmetic.ts";
+import { excess, max, min, sum } from "./arithmetic.ts";
 import { type Budget, boundContainers, budgetsOf } from "./budgets.ts";
 import { type HugePagesKind, isHugePages } from "./kinds.ts";
 import { memoryShares } from "./memory-shares.ts";
@@ -34,7 +34,7 @@ export interface PodPlan {
 
 export function planPod({ sandbox, claims }: ClaimedPod): PodPlan {
   const { uid } = sandbox.pod;
-  const containers = claims.map((claim) => specOf(claim, sandbox.pod))[0] ?? [];
+  const { containers = [], limits: podLevel = {} } = claims.map((claim) => specOf(claim, sandbox.pod))[0] ?? {};
   const budgets = claims.toSorted((a, b) => a.uid.localeCompare(b.uid, "en")).flatMap(budgetsOf);
   const kinds = [...new Set(budgets.map((budget) => budget.kind).filter(isHugePages))];
   const shares = memoryShares(
@@ -46,7 +46,13 @@ export function planPod({ sandbox, claims }: ClaimedPod): PodPlan {
 
   const podLimit = (kind: HugePagesKind): bigint => {
     const alike = budgets.filter((budget) => budget.kind === kind);
-    return granted(alike, kind) + statedBeyond(alike, { uid, containers }, ({ limits }) => limits[kind] ?? 0n);
+    const beyond = statedBeyond(alike, { uid, containers }, ({ limits }) => limits[kind] ?? 0n);
+    return max(granted(alike, kind) + beyond, podLevel[kind] ?? 0n);
+  };
+  // Unbound containers get a limit too: with the pod's raised, they could otherwise take the pages unpinned.
+  const containerLimit = (kind: HugePagesKind, binding: readonly Budget[], stated: bigint | undefined): bigint => {
+    const own = granted(binding, kind);
+    return stated === undefined ? own + excess(podLevel[kind] ?? 0n, granted(budgets, kind)) : max(own, stated);
   };
 
   return {
@@ -60,8 +66,7 @@ export function planPod({ sandbox, claims }: ClaimedPod): PodPlan {
         memoryShare: shares.get(name),
         statedMemory: stated.memory || undefined,
         numaNodes: numaNodesOf(binding),
-        // Unbound containers get a limit too: with the pod's raised, they could otherwise take the pages unpinned.
-        hugePages: new Map(kinds.map((kind) => [kind, max(granted(binding, kind), stated[kind] ?? 0n)])),
+        hugePages: new Map(kinds.map((kind) => [kind, containerLimit(kind, binding, stated[kind])])),
       };
     },
   };
@@ -80,9 +85,9 @@ function granted(budgets: readonly Budget[], kind: HugePagesKind): bigint {
   return sum(budgets.filter((budget) => budget.kind === kind).map((budget) => budget.bytes));
 }
 
-function specOf(claim: ClaimInfo, pod: ObjectRef): readonly ContainerUse[] {
-  const containers = claim.pods.find(({ uid }) => uid === pod.uid)?.containers;
-  if (containers?.length) return containers;
+function specOf(claim: ClaimInfo, pod: ObjectRef): PodUse {
+  const spec = claim.pods.find(({ uid }) => uid === pod.uid);
+  if (spec?.containers.length) return spec;
   throw new NodeallocError(
     "unavailable",
     `the record of claim ${qualifiedName(claim)} does not list the containers of pod ${qualifiedName(pod)} yet`,
