@@ -1,15 +1,13 @@
 import { type ClientHttp2Stream, constants, type IncomingHttpHeaders } from "node:http2";
 import { setTimeout as sleep } from "node:timers/promises";
-import manifest from "../../package.json" with { type: "json" };
-import { messageOf } from "../errors.ts";
 import type { Logger } from "../logger.ts";
-import { ApiError, errorFromResponse, hasStatus, unlessMissing } from "./api-error.ts";
+import { ApiError, errorFromResponse, hasStatus, noAnswer, unlessMissing } from "./api-error.ts";
 import { Backoff } from "./backoff.ts";
 import type { Connection } from "./connection.ts";
 import { ConnectionPool } from "./connection-pool.ts";
 import type { Credentials } from "./credentials.ts";
 import { Listeners } from "./listeners.ts";
-import { type Query, withQuery } from "./paths.ts";
+import { type Query, USER_AGENT, withQuery } from "./paths.ts";
 import { DEFAULT_TIMING, type Timing } from "./timing.ts";
 import { type ApiStats, Traffic } from "./traffic.ts";
 
@@ -137,12 +135,7 @@ export class ApiClient {
         if (status === 0) this.traffic.countRequest(call.method, 0);
         outcome();
       };
-      const fail = (cause: unknown): void =>
-        settle(() =>
-          reject(
-            cause instanceof ApiError ? cause : new ApiError(describe(call), 0, { message: causeOf(cause) }, { cause }),
-          ),
-        );
+      const fail = (cause: unknown): void => settle(() => reject(noAnswer(describe(call), cause)));
       const cancel = (): void => fail(call.signal?.reason);
       const timer = setTimeout(() => {
         fail(new Error("timed out"));
@@ -198,7 +191,7 @@ export class ApiClient {
       ":method": method,
       ":path": this.credentials.server.pathname.replace(/\/$/, "") + withQuery(path, query),
       accept: "application/json",
-      "user-agent": `nodealloc/${manifest.version}`,
+      "user-agent": USER_AGENT,
       ...(body && { "content-type": method === "PATCH" ? "application/merge-patch+json" : "application/json" }),
       ...(await this.credentials.headers()),
     };
@@ -207,11 +200,6 @@ export class ApiClient {
 
 function describe(call: Call): string {
   return `${call.method} ${call.path}`;
-}
-
-/** A failed dial of several addresses has no message of its own. */
-function causeOf(error: unknown): string {
-  return messageOf(error instanceof AggregateError ? error.errors[0] : error);
 }
 
 /** Hands on each complete line, and returns what is left. */

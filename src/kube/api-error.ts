@@ -1,4 +1,4 @@
-import { NodeallocError } from "../errors.ts";
+import { messageOf, NodeallocError } from "../errors.ts";
 
 /** The API server's account of a failure, in a response or inside a watch. */
 export interface StatusBody {
@@ -41,6 +41,14 @@ export function errorFromResponse(request: string, status: number, text: string,
   }
   const retryAfterSeconds = Number(retryAfter) > 0 ? Number(retryAfter) : body.details?.retryAfterSeconds;
   return new ApiError(request, status, { ...body, details: { ...body.details, retryAfterSeconds } });
+}
+
+/** Wraps a failure that came before any answer; an `ApiError` passes through. */
+export function noAnswer(request: string, cause: unknown): ApiError {
+  if (cause instanceof ApiError) return cause;
+  // A failed dial of several addresses has no message of its own.
+  const message = messageOf(cause instanceof AggregateError ? cause.errors[0] : cause);
+  return new ApiError(request, 0, { message }, { cause });
 }
 
 export function hasStatus(error: unknown, ...statuses: number[]): error is ApiError {

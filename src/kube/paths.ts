@@ -1,10 +1,16 @@
+import manifest from "../../package.json" with { type: "json" };
 import { NodeallocError } from "../errors.ts";
 import { DRIVER } from "../names.ts";
 
 export type Query = Readonly<Record<string, string | undefined>>;
 
+export const USER_AGENT = `nodealloc/${manifest.version}`;
+
 export const DRA_API = "/apis/resource.k8s.io/v1";
 export const SLICES = `${DRA_API}/resourceslices`;
+export const CLAIMS = `${DRA_API}/resourceclaims`;
+export const DEVICE_CLASSES = `${DRA_API}/deviceclasses`;
+export const DAEMON_SETS = "/apis/apps/v1/daemonsets";
 export const NODES = "/api/v1/nodes";
 export const PODS = "/api/v1/pods";
 export const NODE_ALLOCATION_VERSION = `${DRIVER}/v1alpha1`;

@@ -1,0 +1,229 @@
+import { readFileSync } from "node:fs";
+import { load } from "js-yaml";
+import { beforeAll, expect, test } from "vitest";
+import { ClaimStatusWriter } from "../../src/kube/claim-status-writer.ts";
+import { EventRecorder } from "../../src/kube/event-recorder.ts";
+import { NodeAllocationWriter } from "../../src/kube/node-allocation-writer.ts";
+import { claim, cluster, repositoryPath, request } from "../harness/index.ts";
+import { status } from "./api/fault-proxy.ts";
+import { quietFor, rig, scratchNamespace, until } from "./api/rig.ts";
+
+const crd = load(readFileSync(repositoryPath("crds/nodeallocations.yaml"), "utf8"));
+async function installCrd() {
+  if (!(await cluster.find(crd, crd.metadata.name))) await cluster.apply(crd);
+  await cluster.waitCondition(crd, crd.metadata.name, "Established");
+}
+beforeAll(installCrd);
+
+async function writing(extra = {}) {
+  const setup = await rig();
+  const state = { claims: 0, builds: 0 };
+  const missing = { health: "Missing" };
+  const buildStatus = (stored) => {
+    state.builds++;
+    const lastTransitionTime = stored?.conditions[0].lastTransitionTime ?? new Date().toISOString();
+    const members = Object.entries({
+      mode: "observe",
+      summary: { claims: state.claims, pods: 0, problems: 0, memory: undefined },
+      conditions: [{ type: "Ready", status: "True", reason: "Test", message: "", lastTransitionTime }],
+      devices: [],
+      claims: [],
+      kubelet: { dra: missing, memory: missing, cpu: missing, devicePlugins: missing },
+      ...extra,
+    });
+    return Object.fromEntries(state.builds % 2 ? members : members.reverse());
+  };
+  const startWriter = () => setup.start(NodeAllocationWriter, { buildStatus });
+  const writer = startWriter();
+  const shows = (claims, more = (_object) => true) =>
+    cluster.waitUntil("NodeAllocation", setup.nodeName, (o) => o.status?.summary.claims === claims && more(o), {
+      intervalMs: 50,
+    });
+  await shows(0);
+  return { ...setup, state, writer, startWriter, shows };
+}
+
+test("the NodeAllocation's writes are merged, 2 s apart, and stop when nothing differs, also across a restart", async () => {
+  const { proxy, state, writer, startWriter, shows } = await writing();
+  for (let pod = 1; pod <= 100; pod++) {
+    state.claims = pod;
+    writer.markDirty();
+    await quietFor(25);
+  }
+  await shows(100);
+  const times = proxy.writes(/status$/).map(({ at }) => at);
+  expect(times.length).toBeGreaterThanOrEqual(3);
+  for (const [index, at] of times.slice(1).entries()) expect(at - times[index]).toBeGreaterThan(1990);
+
+  writer.stop();
+  const restarted = startWriter();
+  await until("the first comparison", () => restarted.health.ok);
+  const before = proxy.requests.length;
+  for (const builds of [state.builds, state.builds + 1]) {
+    restarted.markDirty();
+    await until("another comparison", () => state.builds > builds);
+  }
+  await restarted.flush(AbortSignal.timeout(10_000));
+  expect(proxy.requests).toHaveLength(before);
+  expect(proxy.writes()).toHaveLength(times.length + 1);
+});
+
+test("a field that an older CRD prunes is not written again and again", async () => {
+  const { proxy, state, writer } = await writing({ fromTheFuture: true });
+  await until("the write's answer", () => writer.health.ok);
+  const { builds } = state;
+  writer.markDirty();
+  await writer.flush(AbortSignal.timeout(10_000));
+  expect(state.builds).toBeGreaterThan(builds);
+  expect(proxy.writes(/status$/)).toHaveLength(1);
+});
+
+test("the NodeAllocation comes back when it, its Node or its CRD is recreated", async () => {
+  const { nodeName, createNode, writer, shows } = await writing();
+  const { uid } = (await shows(0)).metadata;
+  await cluster.delete("NodeAllocation", nodeName);
+  await shows(0, ({ metadata }) => metadata.uid !== uid);
+
+  await cluster.delete("Node", nodeName);
+  await until("the Node to be missed", () => writer.health.reason === "NodeMissing");
+  const node = await createNode();
+  await shows(0, ({ metadata }) => metadata.ownerReferences[0].uid === node.metadata.uid);
+
+  await cluster.delete(crd, crd.metadata.name);
+  await cluster.waitGone(crd, crd.metadata.name);
+  await until("the CRD to be missed", () => writer.health.reason === "CrdMissing").finally(installCrd);
+  await shows(0);
+  await until("good health", () => writer.health.ok);
+});
+
+test("a 403 shows until it ends, and a 409 behind a silent watch is overcome", async () => {
+  const { nodeName, proxy, state, writer, shows } = await writing();
+  proxy.fault = ({ write }) => write && { status: 403, body: status(403, "no rights") };
+  state.claims = 1;
+  writer.markDirty();
+  await until("the refusal", () => writer.health.reason === "Forbidden");
+  expect(writer.health.message).toContain("no rights");
+
+  proxy.muteWatches();
+  proxy.fault = async ({ write }) => {
+    if (!write || proxy.writes().some((each) => each.status === 409)) return;
+    await cluster.patch("NodeAllocation", nodeName, { metadata: { labels: { team: "a" } } });
+  };
+  const { metadata } = await shows(1);
+  expect(metadata.labels).toEqual({ team: "a" });
+  expect(proxy.writes().slice(-2)).toMatchObject([{ status: 409 }, { status: 200 }]);
+});
+
+test("repeated notices make one Event, on the pod or the Node, even across an outage and an expiry", async () => {
+  const [{ start, proxy, nodeName }, namespace] = await Promise.all([rig(), scratchNamespace()]);
+  proxy.refusing = true;
+  const { notify } = start(EventRecorder, { limits: { repeatMs: 200 } });
+  const pod = { namespace: namespace.name, name: "web", uid: "pod-uid" };
+  const notice = { type: "Warning", reason: "Refused", message: "x".repeat(5000), pod };
+  for (let n = 0; n < 1000; n++) notify(notice);
+  notify({ type: "Normal", reason: "Released", message: "an orphan" });
+  await until("a failed attempt", () => proxy.dials > 2);
+  proxy.refusing = false;
+
+  const counted = (count) =>
+    until(`a count of ${count}`, async () => (await namespace.list("Event")).find((e) => e.count === count));
+  const event = await counted(1000);
+  expect(event).toMatchObject({
+    involvedObject: { kind: "Pod", ...pod },
+    reason: "Refused",
+    source: { host: nodeName },
+  });
+  notify(notice);
+  await counted(1001);
+  await namespace.delete("Event", event.metadata.name);
+  notify(notice);
+  await counted(1002);
+  expect(proxy.writes(new RegExp(namespace.name)).map(({ method }) => method)).toEqual([
+    "POST",
+    "PATCH",
+    "PATCH",
+    "POST",
+  ]);
+  const fieldSelector = `involvedObject.name=${nodeName},reason=Released`;
+  expect(await cluster.list("Event", { fieldSelector })).toMatchObject([{ involvedObject: { kind: "Node" } }]);
+});
+
+test("a flood of notices is bounded in rate and in memory, and one pod cannot crowd out another", async () => {
+  const [{ start, proxy }, namespace] = await Promise.all([rig(), scratchNamespace()]);
+  const recorder = start(EventRecorder, {
+    limits: { burst: 5, refillMs: 600_000, remembered: 10, waitingPerObject: 3 },
+  });
+  const about = (name, message, where = namespace.name) =>
+    recorder.notify({ type: "Warning", reason: "Test", message, pod: { namespace: where, name, uid: name } });
+  about("gone", "refused by the server", "no-such-namespace");
+  for (let n = 0; n < 1000; n++) about("noisy", `message ${n}`);
+  for (let n = 0; n < 1000; n++) about(`pod-${n}`, "message");
+  expect(recorder.dropped).toBe(2001 - 10);
+  await until("the burst", async () => (await namespace.list("Event")).length === 4);
+  await quietFor(300);
+  expect(proxy.writes()).toHaveLength(5);
+  expect(recorder.dropped).toBe(2001 - 9);
+  expect((await namespace.list("Event")).map((event) => event.involvedObject.name)).toEqual([
+    "noisy",
+    "noisy",
+    "noisy",
+    "pod-0",
+  ]);
+});
+
+test("claim conditions are written on change only, beside another driver's, and never to a namesake", async () => {
+  const [{ start, proxy, nodeName: pool }, namespace] = await Promise.all([rig(), scratchNamespace()]);
+  const requests = ["a", "b", "gpu"].map((name) => request(name, "any.example.com"));
+  const { uid } = (await namespace.apply(claim("c", requests))).metadata;
+  const shares = ["1", "2"].map((digit) => `${digit.repeat(8)}-1111-4111-8111-111111111111`);
+  const foreign = { driver: "gpu.example.com", pool, device: "gpu-0" };
+  const ours = shares.map((shareID, n) => ({
+    request: requests[n].name,
+    driver: "nodealloc.dev",
+    pool,
+    device: "nic",
+    shareID,
+  }));
+  const allocation = { devices: { results: [...ours, { ...foreign, request: "gpu" }] } };
+  await namespace.patch("ResourceClaim", "c/status", { status: { allocation } });
+
+  const ref = { namespace: namespace.name, name: "c", uid };
+  const saying = (state, message) =>
+    [...shares, "no-longer-allocated"].map((shareId) => ({
+      pool,
+      device: "nic",
+      shareId,
+      conditions: [{ type: "Enforced", status: state, reason: "Test", message }],
+    }));
+  const entries = (message) =>
+    until(`the message ${message}`, async () => {
+      const { devices } = (await namespace.get("ResourceClaim", "c")).status;
+      return devices.at(-1).conditions[0].message === message && devices;
+    });
+  // The other driver writes between our read and our first write.
+  proxy.fault = async ({ write }) => {
+    if (!write || proxy.writes().length > 1) return;
+    await namespace.patch("ResourceClaim", "c/status", { status: { devices: [{ ...foreign, data: { theirs: 1 } }] } });
+  };
+  const writer = start(ClaimStatusWriter);
+  writer.set(ref, saying("False", "overtaken"));
+  writer.set(ref, saying("True", "first"));
+  const first = await entries("first");
+  expect(first).toMatchObject([{ ...foreign, data: { theirs: 1 } }, { shareID: shares[0] }, { shareID: shares[1] }]);
+
+  first[1].conditions[0].lastTransitionTime = "2020-01-01T00:00:00Z";
+  await namespace.patch("ResourceClaim", "c/status", { status: { devices: first } });
+  writer.set(ref, saying("True", "second"));
+  expect((await entries("second"))[1].conditions[0].lastTransitionTime).toBe("2020-01-01T00:00:00Z");
+
+  const reads = () => proxy.requests.filter(({ path, status: code }) => path.endsWith("/c") && code).length;
+  const before = reads();
+  writer.set(ref, saying("True", "second"));
+  const restarted = start(ClaimStatusWriter);
+  restarted.set(ref, saying("True", "second"));
+  restarted.set({ ...ref, uid: "an-earlier-claim" }, saying("False", "wrong"));
+  await until("both reads", () => reads() === before + 2);
+  await quietFor(300);
+  expect(proxy.writes().map((each) => each.status)).toEqual([409, 200, 200]);
+  expect(reads()).toBe(before + 2);
+});
