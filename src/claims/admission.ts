@@ -31,8 +31,6 @@ export function admit(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | 
   for (const device of devices) {
     const fault = state.hardware.get(device)?.fault;
     if (fault) throw new NodeallocError("unavailable", `${device} is unhealthy and takes no new claims: ${fault}`);
-    const obstacle = state.doubts.obstacleOn(device);
-    if (obstacle) throw new Shortage([device], `nothing can be granted from ${device} yet: ${obstacle}`);
   }
   checkRoom(state, claim, replaced);
   for (const resource of state.ports.resources) {
@@ -45,10 +43,12 @@ export function admit(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | 
   }
 }
 
-/** The ledger's check alone. */
+/** Whether the capacity is known to be free. A claim whose record was lost has passed the other checks before. */
 export function checkRoom(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | undefined): void {
   const reused = replaced && chargesOf(replaced);
   for (const [device, amounts] of chargesOf(claim)) {
+    const obstacle = state.doubts.obstacleOn(device, claim.uid, (podUid) => state.mayBeRunning(podUid));
+    if (obstacle) throw new Shortage([device], `nothing can be granted from ${device} yet: ${obstacle}`);
     for (const [name, { unit, allocatable }] of Object.entries(state.hardware.get(device)?.capacities ?? {})) {
       const wanted = amounts[name] ?? 0n;
       const held = (state.ledger.allocated(device)[name] ?? 0n) - (reused?.get(device)?.[name] ?? 0n);

@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import type { ClaimInfo } from "./claim-info.ts";
 import type { ClaimReader } from "./claim-reader.ts";
 import type { ObjectRef, PodView } from "./cluster.ts";
@@ -26,6 +27,8 @@ export class ClaimManager {
   readonly #unfollows = new Map<string, () => void>();
 
   constructor(private readonly ports: Ports) {
+    // Every read under way listens for the stop.
+    setMaxListeners(Number.POSITIVE_INFINITY, this.#stopping.signal);
     this.#state = new NodeState(ports);
     this.#recorder = new Recorder(this.#state);
     this.#reclaimer = new Reclaimer(this.#state, this.#recorder);
@@ -114,6 +117,7 @@ export class ClaimManager {
   /** The runtime has news of the claim's pods; one that has stopped may have been in another's way. */
   runtimeChanged(uid: string | undefined): void {
     const entry = uid ? this.#state.cache.get(uid) : undefined;
+    if (!entry) this.#reconciler.retry();
     if (entry && (entry.stale || entry.info.pods.length > 1)) this.#reconciler.schedule(entry.info);
   }
 

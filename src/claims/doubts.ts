@@ -6,9 +6,11 @@ export interface Doubt {
   readonly uid: string;
   /** Absent when only a file's name is left of it. */
   readonly name?: ObjectName;
-  /** The devices that it may hold; absent for any. */
+  /** The devices that kubelet or the API server says it holds; absent when neither does. */
   readonly devices?: readonly string[];
   readonly podUids: readonly string[];
+  /** Those of its pods whose allocation has been read. Any other may run on a later one than kubelet knows of. */
+  readonly readFor?: readonly string[];
   readonly cause: string;
 }
 
@@ -56,13 +58,22 @@ export class Doubts {
     return this.#unexamined?.delete(qualifiedName(name)) ?? false;
   }
 
-  /** Why nothing new may be granted from `device` yet. */
-  obstacleOn(device: string): string | undefined {
-    if (!this.#unexamined) return "this node's pods have not been listed since the agent started";
-    const [unexamined] = this.#unexamined;
-    if (unexamined) return `claim ${unexamined}, which a running pod uses, has not been read since the agent started`;
-    const doubt = this.all().find(({ devices }) => devices?.includes(device) ?? true);
+  /** Why nothing new may be granted from `device` yet, to the claim `forUid`. */
+  obstacleOn(device: string, forUid: string, mayBeRunning: (podUid: string) => boolean): string | undefined {
+    // Two claims in doubt must not wait for each other, so one gives way only to pods that may be running.
+    const rebuilding = this.#claims.has(forUid);
+    if (!rebuilding) {
+      if (!this.#unexamined) return "this node's pods have not been listed since the agent started";
+      const [unexamined] = this.#unexamined;
+      if (unexamined) return `claim ${unexamined}, which a running pod uses, has not been read since the agent started`;
+    }
+    const doubt = this.all().find(({ uid, devices, podUids, readFor }) => {
+      const running = podUids.filter(mayBeRunning);
+      if (uid === forUid || (rebuilding && running.length === 0)) return false;
+      return !devices || devices.includes(device) || running.some((pod) => !readFor?.includes(pod));
+    });
     if (!doubt) return undefined;
-    return `claim ${doubt.name ? qualifiedName(doubt.name) : doubt.uid} may hold part of it, and its record is not rebuilt yet (${doubt.cause})`;
+    const claim = doubt.name ? qualifiedName(doubt.name) : doubt.uid;
+    return `claim ${claim} may hold part of it, and its record is not rebuilt yet (${doubt.cause})`;
   }
 }

@@ -69,6 +69,11 @@ export class NodeState {
     };
   }
 
+  /** The pods that a record, or a doubt, says the claim was given to. */
+  podUidsOf(uid: string): readonly string[] {
+    return this.cache.get(uid)?.info.pods.map((pod) => pod.uid) ?? this.doubts.get(uid)?.podUids ?? [];
+  }
+
   /** Whether the pod has got past kubelet's prepare, as far as the API server or the runtime shows. */
   hasStarted(podUid: string): boolean {
     return this.ports.cluster.pod(podUid)?.started === true || this.ports.effects.hasLiveSandbox(podUid) === true;

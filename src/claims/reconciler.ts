@@ -103,6 +103,7 @@ export class Reconciler {
       name: { namespace: view.namespace, name: view.name },
       devices: [...new Set([...(known?.devices ?? []), ...ourDevices(view).map(({ device }) => device)])],
       podUids: [...new Set([...(known?.podUids ?? []), ...users.map((pod) => pod.uid)])],
+      readFor: users.map((pod) => pod.uid),
       cause: known?.cause ?? "a pod runs on it, and it has no record",
     });
   }

@@ -9,6 +9,11 @@ import type { Finding } from "./device.ts";
 import type { NodeState } from "./node-state.ts";
 import { mergePods } from "./pod-uses.ts";
 
+const REALLOCATED: Finding = {
+  reason: "AllocationChanged",
+  message: "the claim was allocated again, and that is not admitted yet",
+};
+
 /**
  * The one writer of the cache, the store and the effects, which it keeps in step: a record is durable before the cache
  * shows it or its effects exist, and goes only after them. Every method runs inside the claim's queue.
@@ -73,7 +78,8 @@ export class Recorder {
 
   async #grant(view: ClaimView, users: readonly PodUse[], replaced: Entry | undefined): Promise<Entry> {
     const { doubts, ledger, ports } = this.state;
-    if (replaced) await this.#vacate(replaced, users);
+    if (replaced) await this.retire(replaced, replaced.stale ?? REALLOCATED);
+    this.#checkVacated(view.uid, users);
     const info = describeClaim(this.state, view, users);
     const running = users.some(({ uid }) => this.state.hasStarted(uid));
     const doubted = doubts.get(view.uid) !== undefined;
@@ -97,15 +103,13 @@ export class Recorder {
   }
 
   /** An earlier allocation is given up only once its pods have stopped. */
-  async #vacate(entry: Entry, users: readonly PodUse[]): Promise<void> {
-    const stale = {
-      reason: "AllocationChanged",
-      message: "the claim was allocated again, and that is not admitted yet",
-    };
-    await this.retire(entry, entry.stale ?? stale);
-    const left = entry.info.pods.filter((pod) => !users.some(({ uid }) => uid === pod.uid));
-    const holder = entry.given && left.find(({ uid }) => this.state.mayBeRunning(uid));
-    if (holder) throw new Shortage([], `pod ${holder.name} may still be running on the claim's earlier allocation`);
+  #checkVacated(uid: string, users: readonly PodUse[]): void {
+    const holder = this.state
+      .podUidsOf(uid)
+      .find((pod) => !users.some((user) => user.uid === pod) && this.state.mayBeRunning(pod));
+    if (!holder) return;
+    const name = this.state.cache.get(uid)?.info.pods.find((pod) => pod.uid === holder)?.name ?? holder;
+    throw new Shortage([], `pod ${name} may still be running on the claim's earlier allocation`);
   }
 
   #reportRebuilt(info: ClaimInfo): void {

@@ -20,7 +20,7 @@ export async function unprepare(state: NodeState, recorder: Recorder, claim: Obj
       const pod = cluster.pod(uid);
       return pod && !pod.terminating && !pod.finished && effects.hasLiveSandbox(uid) ? [pod] : [];
     });
-    const gone = podUidsOf(state, claim).filter((uid) => !running.some((pod) => pod.uid === uid));
+    const gone = podsAround(state, claim).filter((uid) => !running.some((pod) => pod.uid === uid));
     await remove(state, recorder, claim, gone, clock.now() + DEPARTURE_MS);
     const message = `Kubelet unprepared claim ${claim.name} while this pod still runs; the agent is restoring its limits`;
     for (const pod of running) notify({ type: "Warning", reason: "UnpreparedInUse", message, pod });
@@ -37,23 +37,19 @@ export async function releaseByHand(
   const claim = findClaim(state, which);
   const label = claim.name ? `${qualifiedName(claim)} (${claim.uid})` : claim.uid;
   await state.queue.run(claim.uid, async () => {
-    const obstacle = force ? undefined : obstacleToRelease(state, recordedPodUids(state, claim.uid));
+    const obstacle = force ? undefined : obstacleToRelease(state, state.podUidsOf(claim.uid));
     if (obstacle)
       throw new NodeallocError("invalid", `claim ${label} is kept: ${obstacle}; --force releases it anyway`);
-    await remove(state, recorder, claim, podUidsOf(state, claim), Number.POSITIVE_INFINITY);
+    await remove(state, recorder, claim, podsAround(state, claim), Number.POSITIVE_INFINITY);
   });
   state.ports.notify({ type: "Warning", reason: "ReleasedByHand", message: `Claim ${label} was released by hand` });
   return label;
 }
 
-function recordedPodUids({ cache, doubts }: NodeState, uid: string): readonly string[] {
-  return cache.get(uid)?.info.pods.map((pod) => pod.uid) ?? doubts.get(uid)?.podUids ?? [];
-}
-
 /** Every pod for which the watch might bring the claim back. */
-function podUidsOf(state: NodeState, claim: ObjectRef): string[] {
+function podsAround(state: NodeState, claim: ObjectRef): string[] {
   const watched = state.ports.cluster.podsNaming(claim).map(({ uid }) => uid);
-  return [...recordedPodUids(state, claim.uid), ...watched, ...(state.departed.get(claim.uid)?.podUids ?? [])];
+  return [...state.podUidsOf(claim.uid), ...watched, ...(state.departed.get(claim.uid)?.podUids ?? [])];
 }
 
 async function remove(
