@@ -16,6 +16,11 @@ const likeTheCniPlugin = (link: string) => `
   tc qdisc add dev ${link} ingress
   tc filter add dev ${link} ingress protocol all u32 match u32 0 0 action mirred egress redirect dev bwp${link}`;
 
+const onABridge = (link: string) => `
+  address=$(ip -brief -4 address show dev ${link} | awk '{print $3}')
+  ip link add name br0 up type bridge; ip address flush dev ${link}
+  ip link set dev ${link} master br0; ip address add $address dev br0`;
+
 async function removeAll(pod) {
   await lab.call("removeFromPod", pod.spec);
   await lab.call("removeClaim", pod.spec.claims[0].uid);
@@ -25,6 +30,7 @@ describe("what tc can list", () => {
   test.each([
     ["an ingress qdisc", likeTheCniPlugin, inPod(/NET_ADMIN.*ingress qdisc/)],
     ["an eBPF filter", acceptAll, inPod(/bpf filter/)],
+    ["a bridge", onABridge, onHost],
     ["a root qdisc", (link) => `tc qdisc add dev ${link} root handle 1: pfifo`, onHost],
     ["an empty clsact qdisc", (link) => `tc qdisc add dev ${link} clsact`, onHost],
   ])("%s on the host's side", async (_, install, verdict) => {

@@ -7,7 +7,7 @@ import { NicDiscovery } from "./discovery.ts";
 import { BandwidthEnforcer } from "./enforcer.ts";
 import { admitClaim, describeGrant, RESOURCE_NAME } from "./grants.ts";
 import type { BandwidthSettings } from "./settings.ts";
-import { whyShapingFails } from "./support.ts";
+import { shapingObstacle } from "./support.ts";
 
 export interface BandwidthOptions {
   readonly settings: BandwidthSettings;
@@ -22,14 +22,13 @@ export function createBandwidthResource(options: BandwidthOptions): Resource {
   const { settings, sysfsDir, stateDir, enforcement, notify, log } = options;
   const notesDir = join(stateDir, "bandwidth");
   const discovery = new NicDiscovery(settings, sysfsDir, notesDir, log);
-  let canShape = false;
+  const whyShapingFails = shapingObstacle();
 
   async function discover(): Promise<Inventory> {
     if (!settings.enabled) return { devices: [], findings: [] };
     const inventory = await discovery.scan();
-    if (canShape || enforcement === "none" || inventory.devices.length === 0) return inventory;
+    if (enforcement === "none" || inventory.devices.length === 0) return inventory;
     const message = await whyShapingFails();
-    canShape = message === undefined;
     if (message === undefined) return inventory;
     return {
       devices: enforcement === "required" ? [] : inventory.devices,

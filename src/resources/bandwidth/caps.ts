@@ -27,6 +27,7 @@ export interface Cap {
 const QUEUE_MS = 25n;
 const MIN_QUEUE = 32n * 1024n;
 const MAX_QUEUE = 64n * 2n ** 20n;
+const LARGEST_OFFLOAD = 2n ** 20n;
 /** An Ethernet header and two VLAN tags. */
 const FRAMING = 22;
 
@@ -53,7 +54,9 @@ export function capsOf(shares: readonly Share[], mtu: number): Cap[] {
     const sum = (key: "rate" | "burst") => own.reduce((total, share) => total + share[key], 0n);
     const rate = sum("rate");
     const burst = larger(feasibleBurst(sum("burst"), rate), frame);
-    const queue = smaller(larger(bytesIn(QUEUE_MS, rate), larger(MIN_QUEUE, 4n * frame)), MAX_QUEUE);
+    // The kernel splits an offloaded packet only if it exceeds the burst, and a whole one must fit the queue.
+    const floors = [MIN_QUEUE, 4n * frame, smaller(burst, LARGEST_OFFLOAD)];
+    const queue = floors.reduce(larger, smaller(bytesIn(QUEUE_MS, rate), MAX_QUEUE));
     return { direction, claimUids: [first, ...rest] as const, rate, burst, queue };
   });
 }

@@ -132,9 +132,10 @@ export class BandwidthEnforcer implements Enforcer {
     const removed: string[] = [];
     for (const attachment of this.#attachments.all()) {
       const kept = attachment.shares.filter((share) => !isUnwanted(share.claimUid));
-      if (kept.length === attachment.shares.length && kept.length > 0) continue;
-      if (isAlive(attachment.namespace)) removed.push(`caps of pod ${qualifiedName(attachment.pod)}`);
-      if (kept.length === 0 || !isAlive(attachment.namespace)) {
+      const alive = isAlive(attachment.namespace);
+      if (alive && kept.length === attachment.shares.length) continue;
+      if (alive) removed.push(`caps of pod ${qualifiedName(attachment.pod)}`);
+      if (kept.length === 0 || !alive) {
         await this.#detach(attachment);
       } else {
         attachment.shares = kept;

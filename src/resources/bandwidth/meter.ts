@@ -25,6 +25,9 @@ export interface Reading {
 /** Room for packets that are between the two counters, beyond those in our queue. */
 const IN_FLIGHT_BYTES = 256 * 1024;
 
+/** A link may count the headers of each frame where a filter sees one merged packet. */
+const OFFLOAD_ALLOWANCE = 1.06;
+
 /** For shaping that has just been set up, and whose counter therefore starts at zero. */
 export function startMeter(link: number, previous: Meter | undefined): Meter {
   return { state: previous?.state ?? "agrees", link, shaped: 0, settled: true };
@@ -34,9 +37,9 @@ function nextState(last: Meter, reading: Reading, queueBytes: number): Meter["st
   const carried = reading.linkBefore - last.link;
   const shaped = reading.shaped - last.shaped;
   const slack = queueBytes + IN_FLIGHT_BYTES;
-  if (carried - shaped > slack) return "leaking";
+  if (carried - shaped * OFFLOAD_ALLOWANCE > slack) return "leaking";
   // A program may divert only some flows, so a quiet spell or a trickle does not clear it.
-  if (last.state === "leaking") return shaped > slack && carried <= shaped * 1.02 ? "agrees" : "leaking";
+  if (last.state === "leaking") return shaped > slack && carried <= shaped * OFFLOAD_ALLOWANCE ? "agrees" : "leaking";
   if (shaped > 0) return "agrees";
   return carried > 0 && last.settled ? "blind" : last.state;
 }

@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { readdir, readFile, readlink, realpath } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
@@ -38,10 +39,10 @@ async function attribute(...path: string[]): Promise<string | undefined> {
 }
 
 async function kindOf(dir: string): Promise<Nic["kind"]> {
-  const entries = (await ifPresent(readdir(dir))) ?? [];
-  if (entries.includes("bonding")) return "bond";
-  if (!entries.includes("device")) return "virtual";
-  const isFunction = (await ifPresent(readdir(join(dir, "device"))))?.includes("physfn");
+  // Asked of every pod's veth at every scan. A look-up in sysfs never waits, and costs less than the thread pool.
+  if (existsSync(join(dir, "bonding"))) return "bond";
+  if (!existsSync(join(dir, "device"))) return "virtual";
+  const isFunction = existsSync(join(dir, "device", "physfn"));
   const isRepresentor = /pf\d+(vf|sf)\d+$/.test((await attribute(dir, "phys_port_name")) ?? "");
   return isFunction || isRepresentor ? "virtual" : "physical";
 }
@@ -88,7 +89,7 @@ async function readNic(dir: string, kind: Nic["kind"]): Promise<Nic | undefined>
   };
 }
 
-/** Reads the links that `wanted` asks for, sorted by name. A node has hundreds of veths, which cost next to nothing. */
+/** Reads the links that `wanted` asks for, sorted by name. */
 export async function readNics(sysfsDir: string, wanted: (name: string) => "any" | "hardware" | "no"): Promise<Nic[]> {
   const root = join(sysfsDir, "class", "net");
   try {

@@ -5,13 +5,17 @@ import { PROBE_IFB_NAME } from "./link-names.ts";
 import { bucketCommand, redirectCommand } from "./plan.ts";
 import { ourRedirect, rootQdisc } from "./site.ts";
 
+/** A first failure may be a passing one. After these, a new try is made only now and then. */
+const PROMPT_TRIES = 3;
+const RETRY_MS = 120_000;
+
 const NEEDS = "it needs ip, tc and nsenter, and the kernel modules ifb, sch_tbf, sch_ingress, cls_u32 and act_mirred";
 
 /**
  * Says why this node cannot shape traffic, or nothing if it can. Modules load on demand, so the only way to know is
  * to build a cap; it is built on a link of its own that stays down.
  */
-export async function whyShapingFails(): Promise<string | undefined> {
+async function whyShapingFails(): Promise<string | undefined> {
   // Entering our own namespace takes the same program and privilege as entering a pod's.
   const namespace = "/proc/self/ns/net";
   const name = PROBE_IFB_NAME;
@@ -36,4 +40,15 @@ export async function whyShapingFails(): Promise<string | undefined> {
   } catch (error) {
     return `this node cannot shape traffic (${messageOf(error)}); ${NEEDS}`;
   }
+}
+
+/** Returns a function that says why this node cannot shape traffic, and asks the kernel no more once it can. */
+export function shapingObstacle(): () => Promise<string | undefined> {
+  let last: { readonly why?: string; readonly at: number; readonly tries: number } | undefined;
+  return async () => {
+    if (!last || (last.why && (last.tries < PROMPT_TRIES || performance.now() - last.at > RETRY_MS))) {
+      last = { why: await whyShapingFails(), at: performance.now(), tries: (last?.tries ?? 0) + 1 };
+    }
+    return last.why;
+  };
 }

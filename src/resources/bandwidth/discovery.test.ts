@@ -1,0 +1,148 @@
+import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { afterEach, beforeEach, expect, test } from "vitest";
+import { silentLogger } from "../../logger.ts";
+import { createBandwidthResource } from "./bandwidth.ts";
+import { hostIfbName } from "./link-names.ts";
+import { bandwidthSettingsSchema } from "./settings.ts";
+
+let root = "";
+beforeEach(() => {
+  root = mkdtempSync(join(tmpdir(), "nodealloc-nics-"));
+});
+afterEach(() => rmSync(root, { recursive: true }));
+
+function write(path, content) {
+  mkdirSync(dirname(join(root, path)), { recursive: true });
+  writeFileSync(join(root, path), `${content}\n`);
+}
+
+function link(name, { device, numaNode = -1, master, ...files } = {}) {
+  for (const [file, content] of Object.entries({ operstate: "up", speed: 10_000, ...files })) {
+    write(`class/net/${name}/${file}`, content);
+  }
+  if (master) symlinkSync(`../${master}`, join(root, "class/net", name, "master"));
+  if (!device) return;
+  write(`devices/${device.replace(/\/virtio\d$/, "")}/numa_node`, numaNode);
+  mkdirSync(join(root, "devices", device), { recursive: true });
+  symlinkSync(join(root, "devices", device), join(root, "class/net", name, "device"));
+}
+
+const pci = (bus, slot = 0) => `pci0000:${bus}/0000:${bus}:0${slot}.0`;
+
+function resource(settings = {}) {
+  return createBandwidthResource({
+    settings: bandwidthSettingsSchema.parse(settings),
+    sysfsDir: root,
+    stateDir: join(root, "state"),
+    enforcement: "none",
+    notify: () => {},
+    log: silentLogger,
+  });
+}
+
+async function outline(settings?) {
+  const { devices, findings } = await resource(settings).discover();
+  return [...devices.map(({ attributes }) => attributes.interface), ...findings.map(({ reason }) => reason)];
+}
+
+test("a NIC has its place in the machine and a capacity each way", async () => {
+  link("eth0", { device: `${pci("3a")}/virtio1`, numaNode: 1 });
+  const { devices } = await resource({
+    interfaces: [{ name: "eth0", systemReserved: "1G", maxPerClaim: "8.2G" }],
+  }).discover();
+  const capacity = (total, allocatable, max) => ({
+    unit: "bitsPerSecond",
+    total,
+    systemReserved: 1_000_000_000n,
+    allocatable,
+    policy: { default: 0n, min: 0n, max },
+  });
+  expect(devices).toEqual([
+    {
+      name: "nic-eth0",
+      resource: "bandwidth",
+      attributes: {
+        type: "nic",
+        interface: "eth0",
+        "resource.kubernetes.io/numaNode": 1,
+        "dra.net/numaNode": 1,
+        "resource.kubernetes.io/pcieRoot": "pci0000:3a",
+      },
+      capacities: {
+        egress: capacity(9_400_000_000n, 8_400_000_000n, 8_200_000_000n),
+        ingress: capacity(9_000_000_000n, 8_000_000_000n, 8_000_000_000n),
+      },
+    },
+  ]);
+});
+
+test("an unknown place is left out", async () => {
+  link("eth0", { device: "platform/soc0", numaNode: -1 });
+  expect((await resource().discover()).devices[0].attributes).toEqual({ type: "nic", interface: "eth0" });
+});
+
+test("by default, and under *, only what has a wire of its own is offered", async () => {
+  link("eth0", { device: pci("00"), master: "br0" });
+  link("eth0v0", { device: pci("00", 1) });
+  write(`devices/${pci("00", 1)}/physfn`, "");
+  link("eth0r0", { device: pci("00"), phys_port_name: "pf0vf0" });
+  link("spare", { device: pci("00", 2), operstate: "down", speed: -1 });
+  for (const name of ["br0", "lo", "veth1234"]) link(name);
+  write("class/net/bonding_masters", "");
+  expect(await outline()).toEqual(["eth0"]);
+  expect(await outline({ interfaces: [{ name: "*" }] })).toEqual(["eth0"]);
+  expect(await outline({ enabled: false })).toEqual([]);
+});
+
+test("a bond counts once, and is where all its members are", async () => {
+  link("bond0", { speed: 20_000, "bonding/slaves": "eth0 eth1" });
+  link("eth0", { device: pci("17"), numaNode: 0, master: "bond0" });
+  link("eth1", { device: pci("3a"), numaNode: 0, master: "bond0" });
+  const { devices } = await resource().discover();
+  expect(devices).toMatchObject([{ name: "nic-bond0", capacities: { ingress: { total: 18_000_000_000n } } }]);
+  expect(devices[0].attributes["dra.net/numaNode"]).toBe(0);
+  expect(devices[0].attributes["resource.kubernetes.io/pcieRoot"]).toBeUndefined();
+  expect(await outline({ interfaces: [{ name: "bond0" }, { name: "eth0" }] })).toEqual(["bond0", "InterfaceInBond"]);
+  expect(await outline({ interfaces: [{ name: "eth0" }] })).toEqual(["eth0"]);
+});
+
+test.each([-1, 0, 65_535, 4_294_967_295, ""])("a speed of %j needs configuration", async (speed) => {
+  link("eth0", { device: pci("00"), speed });
+  expect(await outline()).toEqual(["LinkSpeedUnknown"]);
+  expect(await outline({ interfaces: [{ name: "eth0", speed: "1G" }] })).toEqual(["eth0"]);
+});
+
+test("a list picks by name or glob, and warns of what is absent or spent", async () => {
+  for (const name of ["up0", "up1", "up2", "up.3", "upx3", hostIfbName("claim", "egress")]) link(name);
+  const interfaces = [{ name: "up1", systemReserved: "9G" }, { name: "up[!2]" }, { name: "up.?" }, { name: "na*" }];
+  expect(await outline({ interfaces })).toEqual(["up.3", "up0", "up1", "InterfaceNotFound", "InterfaceFullyReserved"]);
+});
+
+test("odd names give valid device names that differ, and do not depend on the other NICs", async () => {
+  link("eth0.100", { device: pci("00") });
+  const [alone] = (await resource().discover()).devices;
+  for (const name of ["eth0-100", "eth0_100", "ETH0.100", "enP1s0", "eth-", "__", "нет"])
+    link(name, { device: pci("00") });
+  const names = (await resource().discover()).devices.map(({ name }) => name);
+  expect(new Set(names).size).toBe(8);
+  expect(names).toContain(alone.name);
+  for (const name of names) expect(name).toMatch(/^nic-[a-z0-9-]{0,58}[a-z0-9]$/);
+});
+
+test("a link that goes down keeps its capacity, over a restart too", async () => {
+  link("eth0", { device: pci("00") });
+  const running = resource();
+  const [up] = (await running.discover()).devices;
+  link("eth0", { operstate: "lowerlayerdown", speed: -1 });
+  const down = { devices: [{ ...up, fault: 'the link of "eth0" is down' }], findings: [] };
+  expect(await running.discover()).toEqual(down);
+  expect(await resource().discover()).toEqual(down);
+  link("eth0", { speed: 1000 });
+  expect((await running.discover()).devices[0].capacities.egress.total).toBe(940_000_000n);
+});
+
+test("unreadable is not empty", async () => {
+  await expect(resource().discover()).rejects.toThrow(`cannot read the NICs in ${root}`);
+});

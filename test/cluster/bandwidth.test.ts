@@ -1,0 +1,150 @@
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import {
+  claim,
+  claimTemplate,
+  cluster,
+  condition,
+  container,
+  freshNamespace,
+  HAS_IPV6,
+  request,
+  waitFor,
+} from "../harness/index.ts";
+import { requireProgram } from "../harness/programs.ts";
+import { buildTcxLoader } from "../kernel/bandwidth/tcx.ts";
+
+const { node } = cluster;
+const PORTS = [5301, 5302, 5303, 5304];
+const CAP = 20;
+const requests = [request("nic", "bandwidth", { egress: `${CAP}M`, ingress: `${CAP}M` })];
+const net = claimTemplate("net", requests);
+let servers = [];
+let tcxLoader = "";
+
+beforeAll(async () => {
+  await cluster.installAgent({ config: { enforcement: "required" } });
+  await cluster.waitDevices(["nic-uplink0"]);
+  tcxLoader = await buildTcxLoader(cluster.runDir);
+  servers = await Promise.all(PORTS.map((port) => node.spawn(`iperf-${port}`, ["iperf3", "-s", "-p", `${port}`])));
+  await waitFor("iperf3", async () => (await node.sh("ss -ltn")).match(/:530\d/g)?.length === PORTS.length);
+});
+afterAll(() => Promise.all(servers.map((server) => server.stop())));
+
+/** Mbit/s out of and into the pods together. The time spans all packets, so a busy machine only lowers a figure. */
+async function rates(ns, pods: string[], address = node.address) {
+  const flows = pods.flatMap((pod) => [[pod], [pod, "--reverse"]]);
+  const began = performance.now();
+  const bytes = await Promise.all(
+    flows.map(async ([pod, ...flags], index) => {
+      const report = await ns
+        .inPod(pod)
+        .exec(["iperf3", "-c", address, "-p", `${PORTS[index]}`, "-t2", "-J", ...flags]);
+      return JSON.parse(report).end.sum_received.bytes;
+    }),
+  );
+  const microseconds = (performance.now() - began) * 1000;
+  return [0, 1].map(
+    (way) => (bytes.reduce((sum, each, at) => sum + (at % 2 === way ? each : 0), 0) * 8) / microseconds,
+  );
+}
+
+async function expectCapped(ns, pods: string[], address?: string) {
+  for (const rate of await rates(ns, pods, address)) {
+    expect(rate).toBeGreaterThan(0);
+    expect(rate).toBeLessThan(CAP * 1.03);
+  }
+}
+
+async function waitVerdict(ns, pod: string, status: string, reason: string) {
+  await waitFor(`the claim of ${pod} to be Enforced=${status} (${reason})`, async () => {
+    const [device] = (await ns.claimOf(pod)).status.devices;
+    expect(condition({ status: device }, "Enforced")).toMatchObject({ status, reason });
+    return true;
+  });
+}
+
+async function hostLinkOf(pod) {
+  return JSON.parse(await node.exec(["ip", "-json", "route", "get", pod.status.podIP]))[0].dev;
+}
+
+/** Until the test ends, a tcx program takes all of the link's packets past its filters. */
+async function bypass(link: string) {
+  for (const hook of ["ingress", "egress"]) {
+    const program = await node.spawn(`tcx-${link}-${hook}`, [tcxLoader, link, hook, "pass"]);
+    onTestFinished(() => program.stop());
+    await waitFor("the tcx program", async () => (await program.log()).includes("attached"));
+  }
+}
+
+test("a pod is capped both ways, NET_ADMIN cannot lift the cap, and nothing is left afterwards", async () => {
+  const ns = await freshNamespace();
+  const image = await cluster.workloadImage({ "/usr/bin/tc": requireProgram("tc") });
+  const securityContext = { capabilities: { add: ["NET_ADMIN"] } };
+  const config = [{ opaque: { driver: "nodealloc.dev", parameters: { burst: "64Ki" } } }];
+  const claims = [claimTemplate("net", requests, { config })];
+  await Promise.all([ns.runPod("capped", { claims, image, container: { securityContext } }), ns.runPod("free")]);
+  for (const rate of await rates(ns, ["free"])) expect(rate).toBeGreaterThan(CAP * 2);
+  await waitVerdict(ns, "capped", "True", "ShapedOnHost");
+  expect(await ns.inPod("capped").exec(["env"])).toContain("NODEALLOC_NET_NIC_EGRESS_BURST=65536");
+
+  await ns.inPod("capped").sh("/usr/bin/tc qdisc del dev eth0 root && /usr/bin/tc qdisc del dev eth0 clsact");
+  await expectCapped(ns, ["capped"]);
+  if (HAS_IPV6) await expectCapped(ns, ["capped"], node.address6);
+
+  const ours =
+    "ip link show type ifb | grep nodealloc.dev; tc qdisc | grep -E '6e61:|clsact'; ls /var/lib/nodealloc/bandwidth/pods";
+  expect(await node.sh(`set +e; ${ours}`)).toMatch(/nodealloc.dev:egress.*6e61:.*\.json/s);
+  await ns.deletePod("capped");
+  expect((await node.sh(`set +e; ${ours}`)).trim()).toBe("");
+});
+
+test("pods that share a claim share one cap, and a tcx program on one of them shows in the status", async () => {
+  const ns = await freshNamespace();
+  const claims = [claim("shared", requests)];
+  await ns.runPod("one", { claims });
+  const two = await ns.runPod("two", { claims });
+  await expectCapped(ns, ["one", "two"]);
+  await waitVerdict(ns, "one", "True", "ShapedOnHost");
+
+  await bypass(await hostLinkOf(two));
+  await expectCapped(ns, ["two"]);
+  await waitVerdict(ns, "two", "False", "SharedCapUnavailable");
+});
+
+test("the cap holds past a tcx program, and beside the CNI bandwidth plugin", async () => {
+  const ns = await freshNamespace();
+  const annotations = { "kubernetes.io/egress-bandwidth": "1G", "kubernetes.io/ingress-bandwidth": "1G" };
+  // A container that starts makes the agent read back, which spares the test the wait for the next round.
+  const initContainers = [container("hold", { command: ["sh", "-c", "until [ -e /tmp/go ]; do sleep 0.2; done"] })];
+  await ns.createPod("ebpf", { claims: [net], spec: { initContainers } });
+  const annotated = await ns.runPod("annotated", { claims: [net], metadata: { annotations } });
+  await expectCapped(ns, ["annotated"]);
+  await waitVerdict(ns, "annotated", "True", "ShapedInPod");
+  const link = await hostLinkOf(annotated);
+  expect(await node.sh(`tc qdisc show dev ${link}; tc filter show dev ${link} ingress`)).toMatch(/tbf 1:.*device bwp/s);
+
+  const held = await ns.waitUntil("Pod", "ebpf", ({ status }) => status.initContainerStatuses?.[0].state.running);
+  await bypass(await hostLinkOf(held));
+  await ns.inPod("ebpf", "hold").sh(`iperf3 -c ${node.address} -p ${PORTS[0]} -t1 --bidir`);
+  await ns.inPod("ebpf", "hold").tryExec(["touch", "/tmp/go"]);
+  await ns.waitReady("ebpf");
+  await expectCapped(ns, ["ebpf"]);
+  await waitVerdict(ns, "ebpf", "True", "ShapedInPod");
+  await ns.waitEvent("ebpf", /ShapedInPod.*NET_ADMIN/);
+});
+
+test("what cannot be capped is refused, with the reason", async () => {
+  const ns = await freshNamespace();
+  const config = [{ opaque: { driver: "nodealloc.dev", parameters: { burst: "1Gi" } } }];
+  const cases = [
+    ["host", net, { hostNetwork: true }, /uses hostNetwork/],
+    ["neither", claimTemplate("neither", [request("nic", "bandwidth")]), {}, /neither egress nor ingress/],
+    ["milli", claimTemplate("milli", [request("nic", "bandwidth", { egress: "100m" })]), {}, /written 100M/],
+    ["greedy", claimTemplate("greedy", requests, { config }), {}, /burst 1Gi is above/],
+  ];
+  for (const [name, template, spec] of cases) await ns.createPod(name, { claims: [template], spec });
+  for (const [name, , , reason] of cases) {
+    await ns.waitEvent(name, reason);
+    expect((await ns.get("Pod", name)).status.phase).toBe("Pending");
+  }
+});
