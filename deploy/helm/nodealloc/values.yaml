@@ -37,7 +37,7 @@ listen:
   host: ""
   port: 9477
 
-# One DeviceClass is made for each.
+# One DeviceClass is made for each. With none, the manage pod runs with three capabilities and is not privileged.
 hugePageSizes: [2Mi, 1Gi]
 
 admission:
@@ -61,11 +61,34 @@ affinity: {}
 podLabels: {}
 podAnnotations: {}
 extraEnv: []
+# Under SELinux, a pod that is not privileged needs {type: spc_t} to use the node's files.
+seLinuxOptions: {}
 
 # How many nodes run an old and a new agent side by side during an upgrade.
 maxSurge: 10%
 # How long a new agent must stay Ready before the old one is stopped.
 minReadySeconds: 5
+
+# These two need the Prometheus Operator. `labels` are for its selectors.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# The step before an uninstall: in manage mode, stops each agent and runs `nodealloc cleanup` in its place.
+cleanup:
+  enabled: false
+  # Go on although pods still hold claims. They lose their limits.
+  force: false
 
 test:
   # In manage mode, `helm test` claims 128Mi. Turn this off where no node offers memory.

@@ -1,1 +1,742 @@
-../../../../crds/nodeallocations.yaml
+# Generated from src/status/schema.ts by `npm run crd`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeallocations.nodealloc.dev
+spec:
+  group: nodealloc.dev
+  scope: Cluster
+  names:
+    kind: NodeAllocation
+    listKind: NodeAllocationList
+    plural: nodeallocations
+    singular: nodeallocation
+    shortNames:
+      - nalloc
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Ready
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].status
+          description: Whether the agent is at work.
+        - name: Claims
+          type: integer
+          jsonPath: .status.summary.claims
+          description: Claims of all drivers.
+        - name: Pods
+          type: integer
+          jsonPath: .status.summary.pods
+          description: Pods that hold a claim.
+        - name: Memory
+          type: string
+          jsonPath: .status.summary.memory
+          description: Memory of nodealloc's devices, or else of kubelet's Static policy, as used/allocatable, rounded down.
+        - name: HugePages
+          type: string
+          jsonPath: .status.summary.hugePages
+          description: Huge pages of all sizes, as used/allocatable, rounded down.
+        - name: Bandwidth
+          type: string
+          jsonPath: .status.summary.bandwidth
+          description: Bit/s over all NICs, in the direction that is fuller, as used/allocatable, rounded down.
+        - name: Devices
+          type: string
+          jsonPath: .status.summary.devices
+          description: The devices of other DRA drivers, as used/offered.
+        - name: Problems
+          type: integer
+          jsonPath: .status.summary.problems
+          description: Claims and devices with a problem, and False conditions that are about neither.
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+          description: The object's age.
+        - name: Mode
+          type: string
+          jsonPath: .status.mode
+          description: The agent's mode.
+          priority: 1
+        - name: Egress
+          type: string
+          jsonPath: .status.summary.egress
+          description: Outgoing bit/s over all NICs, as used/allocatable, rounded down.
+          priority: 1
+        - name: Ingress
+          type: string
+          jsonPath: .status.summary.ingress
+          description: Incoming bit/s over all NICs, as used/allocatable, rounded down.
+          priority: 1
+        - name: Drivers
+          type: string
+          jsonPath: .status.summary.drivers
+          description: The DRA drivers that have devices here, separated by commas.
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: >-
+            NodeAllocation shows one node's devices and claims, for every DRA driver and for kubelet's own managers. It
+            is named after its Node and owned by it. It is a report: editing it changes nothing on the node.
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            status:
+              type: object
+              properties:
+                mode:
+                  type: string
+                  enum:
+                    - manage
+                    - observe
+                  description: The agent's mode.
+                summary:
+                  type: object
+                  properties:
+                    claims:
+                      type: integer
+                      minimum: 0
+                      description: Claims of all drivers.
+                      format: int32
+                    pods:
+                      type: integer
+                      minimum: 0
+                      description: Pods that hold a claim.
+                      format: int32
+                    problems:
+                      type: integer
+                      minimum: 0
+                      description: Claims and devices with a problem, and False conditions that are about neither.
+                      format: int32
+                    memory:
+                      type: string
+                      description: >-
+                        Memory of nodealloc's devices, or else of kubelet's Static policy, as used/allocatable, rounded
+                        down.
+                    hugePages:
+                      type: string
+                      description: Huge pages of all sizes, as used/allocatable, rounded down.
+                    bandwidth:
+                      type: string
+                      description: Bit/s over all NICs, in the direction that is fuller, as used/allocatable, rounded down.
+                    egress:
+                      type: string
+                      description: Outgoing bit/s over all NICs, as used/allocatable, rounded down.
+                    ingress:
+                      type: string
+                      description: Incoming bit/s over all NICs, as used/allocatable, rounded down.
+                    devices:
+                      type: string
+                      description: The devices of other DRA drivers, as used/offered.
+                    drivers:
+                      type: string
+                      description: The DRA drivers that have devices here, separated by commas.
+                  required:
+                    - claims
+                    - pods
+                    - problems
+                  description: Totals for the printer columns. They include what was omitted for size.
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        description: What the condition is about.
+                      status:
+                        type: string
+                        enum:
+                          - 'True'
+                          - 'False'
+                          - Unknown
+                        description: True is good, for every type.
+                      reason:
+                        type: string
+                        description: Why, in UpperCamelCase.
+                      message:
+                        type: string
+                        description: The details.
+                      lastTransitionTime:
+                        type: string
+                        description: When status last changed.
+                        format: date-time
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                  description: The health of the agent and of what it reads. Ready comes first.
+                findings:
+                  description: Why something is not offered, or is overcommitted.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      reason:
+                        type: string
+                        description: The kind of problem, in UpperCamelCase.
+                      message:
+                        type: string
+                        description: What happened, and what to do.
+                    required:
+                      - reason
+                      - message
+                devices:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      driver:
+                        type: string
+                        description: The DRA driver that offers the device.
+                      pool:
+                        type: string
+                        description: The device's pool.
+                      name:
+                        type: string
+                        description: The device's name in its pool.
+                      state:
+                        type: string
+                        enum:
+                          - Free
+                          - PartlyAllocated
+                          - Allocated
+                          - Unavailable
+                          - Unknown
+                        description: >-
+                          Free: no claim holds it. PartlyAllocated: it can take more claims. Allocated: it is full, or
+                          held whole. Unavailable: it is faulty or tainted. Unknown: its use cannot be told now.
+                      claims:
+                        type: integer
+                        minimum: 0
+                        description: How many claims hold it, without those that have admin access.
+                        format: int32
+                      shared:
+                        description: Whether several claims may hold it. Absent when no slice describes it.
+                        type: boolean
+                      type:
+                        type: string
+                        description: 'For devices of nodealloc.dev: memory, hugepages or nic.'
+                      numaNode:
+                        type: integer
+                        minimum: 0
+                        description: The NUMA node that it belongs to, where its driver says.
+                        format: int32
+                      capacity:
+                        description: Its capacities, by name.
+                        type: object
+                        additionalProperties:
+                          type: object
+                          properties:
+                            total:
+                              type: string
+                              pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                              description: What the hardware has.
+                            systemReserved:
+                              type: string
+                              pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                              description: What is kept for the system.
+                            allocatable:
+                              type: string
+                              pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                              description: What may be granted in all.
+                            allocated:
+                              type: string
+                              pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                              description: What is granted. Above allocatable only when the device is overcommitted.
+                            free:
+                              type: string
+                              pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                              description: What is left to grant. Never negative.
+                          required:
+                            - total
+                            - systemReserved
+                            - allocatable
+                            - allocated
+                            - free
+                          description: The figures of one capacity, as Kubernetes quantities.
+                      problems:
+                        description: What is wrong with it.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            reason:
+                              type: string
+                              description: The kind of problem, in UpperCamelCase.
+                            message:
+                              type: string
+                              description: What happened, and what to do.
+                          required:
+                            - reason
+                            - message
+                    required:
+                      - driver
+                      - pool
+                      - name
+                      - state
+                      - claims
+                  description: The devices of all DRA drivers, in order of driver, pool and name.
+                claims:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      uid:
+                        type: string
+                        description: The ResourceClaim's UID.
+                      namespace:
+                        type: string
+                        description: The namespace of the ResourceClaim and of its pods.
+                      name:
+                        type: string
+                        description: The ResourceClaim's name.
+                      state:
+                        type: string
+                        enum:
+                          - Pending
+                          - Reserved
+                          - Preparing
+                          - Prepared
+                          - Enforced
+                          - Refused
+                          - Stale
+                          - Orphaned
+                          - Unknown
+                        description: >-
+                          Pending: allocated, and kubelet has not begun on it. Reserved: nodealloc admitted it ahead of
+                          kubelet's call. Preparing: kubelet has begun, and a driver has yet to answer. Prepared: every
+                          driver has answered. Enforced: the kernel confirms nodealloc's limits. Refused: nodealloc
+                          failed its last prepare. Stale: its allocation has gone or changed since it was prepared.
+                          Orphaned: nothing uses it, and it will be released. Unknown: its record is damaged, lost or
+                          unreadable.
+                      pods:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            uid:
+                              type: string
+                              description: The pod's UID.
+                            name:
+                              type: string
+                              description: The pod's name, if it is still known.
+                          required:
+                            - uid
+                        description: The pods of this node that hold it.
+                      devices:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            driver:
+                              type: string
+                              description: The DRA driver that offers the device.
+                            pool:
+                              type: string
+                              description: The device's pool.
+                            name:
+                              type: string
+                              description: The device's name in its pool.
+                            request:
+                              type: string
+                              description: The claim's request that it was allocated for.
+                            shareID:
+                              type: string
+                              description: Tells this share of a shared device from the others.
+                            adminAccess:
+                              description: True for admin access, which is not charged.
+                              type: boolean
+                            consumed:
+                              description: What the claim takes, by capacity name. Absent when it holds the device whole.
+                              type: object
+                              additionalProperties:
+                                type: string
+                                pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                                description: The amount.
+                          required:
+                            - driver
+                            - pool
+                            - name
+                        description: Its devices, of all drivers.
+                      enforcement:
+                        description: >-
+                          The kernel's verdict on nodealloc's grants. Absent until a pod runs, and under enforcement:
+                          none.
+                        type: object
+                        properties:
+                          enforced:
+                            type: boolean
+                            description: Whether the kernel confirms the limits.
+                          reason:
+                            type: string
+                            description: The verdict, in UpperCamelCase.
+                          message:
+                            type: string
+                            description: What was read back from the kernel.
+                        required:
+                          - enforced
+                          - reason
+                          - message
+                      problems:
+                        description: What is wrong with it.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            reason:
+                              type: string
+                              description: The kind of problem, in UpperCamelCase.
+                            message:
+                              type: string
+                              description: What happened, and what to do.
+                          required:
+                            - reason
+                            - message
+                    required:
+                      - uid
+                      - namespace
+                      - name
+                      - state
+                      - pods
+                      - devices
+                  description: The claims of all DRA drivers, in order of namespace, name and UID.
+                kubelet:
+                  type: object
+                  properties:
+                    dra:
+                      type: object
+                      properties:
+                        health:
+                          type: string
+                          enum:
+                            - Healthy
+                            - Missing
+                            - Unreadable
+                            - Damaged
+                            - Unsupported
+                          description: >-
+                            Healthy: it was read. Missing: it does not exist. Unreadable: reading it failed. Damaged: it
+                            fails its checks. Unsupported: its format is unknown. For the last three, what is shown from
+                            it is the last good reading, if there was one.
+                        message:
+                          type: string
+                          description: Why it is not healthy, or what else to know of it.
+                        format:
+                          type: string
+                          description: The generation of the file's format.
+                        lastChangeTime:
+                          type: string
+                          description: When kubelet wrote the content that is shown.
+                          format: date-time
+                      required:
+                        - health
+                      description: dra_manager_state. Its entries are in claims.
+                    memory:
+                      type: object
+                      properties:
+                        health:
+                          type: string
+                          enum:
+                            - Healthy
+                            - Missing
+                            - Unreadable
+                            - Damaged
+                            - Unsupported
+                          description: >-
+                            Healthy: it was read. Missing: it does not exist. Unreadable: reading it failed. Damaged: it
+                            fails its checks. Unsupported: its format is unknown. For the last three, what is shown from
+                            it is the last good reading, if there was one.
+                        message:
+                          type: string
+                          description: Why it is not healthy, or what else to know of it.
+                        format:
+                          type: string
+                          description: The generation of the file's format.
+                        lastChangeTime:
+                          type: string
+                          description: When kubelet wrote the content that is shown.
+                          format: date-time
+                        policy:
+                          type: string
+                          description: None or Static.
+                        numaNodes:
+                          description: Kubelet's tables. Stale assignments count in them until kubelet drops those.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              id:
+                                type: integer
+                                minimum: 0
+                                description: The NUMA node's number.
+                                format: int32
+                              capacity:
+                                type: object
+                                additionalProperties:
+                                  type: object
+                                  properties:
+                                    total:
+                                      type: string
+                                      pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                                      description: What the hardware has.
+                                    systemReserved:
+                                      type: string
+                                      pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                                      description: What is kept for the system.
+                                    allocatable:
+                                      type: string
+                                      pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                                      description: What may be granted in all.
+                                    allocated:
+                                      type: string
+                                      pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                                      description: What is granted. Above allocatable only when the device is overcommitted.
+                                    free:
+                                      type: string
+                                      pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                                      description: What is left to grant. Never negative.
+                                  required:
+                                    - total
+                                    - systemReserved
+                                    - allocatable
+                                    - allocated
+                                    - free
+                                  description: The figures of one capacity, as Kubernetes quantities.
+                                description: 'Kubelet''s table, by resource: memory or hugepages-<size>.'
+                            required:
+                              - id
+                              - capacity
+                        assignments:
+                          description: Memory that kubelet has pinned.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              podUID:
+                                type: string
+                                description: The UID under which kubelet knows the pod.
+                              namespace:
+                                type: string
+                                description: The pod's namespace, if the pod is known.
+                              pod:
+                                type: string
+                                description: The pod's name, if the pod is known.
+                              container:
+                                type: string
+                                description: The container. Absent for an assignment to the whole pod.
+                              resource:
+                                type: string
+                                description: memory or hugepages-<size>.
+                              size:
+                                type: string
+                                pattern: ^[0-9]+([KMGTPE]i|[kMGTPE])?$
+                                description: The amount.
+                              numaNodes:
+                                type: array
+                                items:
+                                  type: integer
+                                  minimum: 0
+                                  description: A NUMA node's number.
+                                  format: int32
+                                description: The NUMA nodes that it is pinned to.
+                              stale:
+                                description: True when the pod has ended. Kubelet drops such entries lazily.
+                                type: boolean
+                            required:
+                              - resource
+                              - size
+                              - numaNodes
+                      required:
+                        - health
+                      description: memory_manager_state.
+                    cpu:
+                      type: object
+                      properties:
+                        health:
+                          type: string
+                          enum:
+                            - Healthy
+                            - Missing
+                            - Unreadable
+                            - Damaged
+                            - Unsupported
+                          description: >-
+                            Healthy: it was read. Missing: it does not exist. Unreadable: reading it failed. Damaged: it
+                            fails its checks. Unsupported: its format is unknown. For the last three, what is shown from
+                            it is the last good reading, if there was one.
+                        message:
+                          type: string
+                          description: Why it is not healthy, or what else to know of it.
+                        format:
+                          type: string
+                          description: The generation of the file's format.
+                        lastChangeTime:
+                          type: string
+                          description: When kubelet wrote the content that is shown.
+                          format: date-time
+                        policy:
+                          type: string
+                          description: none or static.
+                        sharedCPUs:
+                          type: string
+                          description: The CPUs that all other containers share, as a list such as 0-3,8.
+                        assignments:
+                          description: CPUs that kubelet has given out exclusively.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              podUID:
+                                type: string
+                                description: The UID under which kubelet knows the pod.
+                              namespace:
+                                type: string
+                                description: The pod's namespace, if the pod is known.
+                              pod:
+                                type: string
+                                description: The pod's name, if the pod is known.
+                              container:
+                                type: string
+                                description: The container. Absent for an assignment to the whole pod.
+                              cpus:
+                                type: string
+                                description: The CPUs, as a list such as 4-7.
+                              stale:
+                                description: True when the pod has ended. Kubelet drops such entries lazily.
+                                type: boolean
+                            required:
+                              - cpus
+                      required:
+                        - health
+                      description: cpu_manager_state.
+                    devicePlugins:
+                      type: object
+                      properties:
+                        health:
+                          type: string
+                          enum:
+                            - Healthy
+                            - Missing
+                            - Unreadable
+                            - Damaged
+                            - Unsupported
+                          description: >-
+                            Healthy: it was read. Missing: it does not exist. Unreadable: reading it failed. Damaged: it
+                            fails its checks. Unsupported: its format is unknown. For the last three, what is shown from
+                            it is the last good reading, if there was one.
+                        message:
+                          type: string
+                          description: Why it is not healthy, or what else to know of it.
+                        resources:
+                          description: What device plugins offer.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              name:
+                                type: string
+                                description: The extended resource's name.
+                              allocatable:
+                                type: integer
+                                minimum: 0
+                                description: Its healthy devices.
+                                format: int32
+                              allocated:
+                                type: integer
+                                minimum: 0
+                                description: Devices that containers hold.
+                                format: int32
+                              free:
+                                type: integer
+                                minimum: 0
+                                description: Healthy devices that no container holds.
+                                format: int32
+                            required:
+                              - name
+                              - allocatable
+                              - allocated
+                              - free
+                        assignments:
+                          description: Devices that containers hold.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              podUID:
+                                type: string
+                                description: The UID under which kubelet knows the pod.
+                              namespace:
+                                type: string
+                                description: The pod's namespace, if the pod is known.
+                              pod:
+                                type: string
+                                description: The pod's name, if the pod is known.
+                              container:
+                                type: string
+                                description: The container. Absent for an assignment to the whole pod.
+                              resource:
+                                type: string
+                                description: The extended resource's name.
+                              deviceIDs:
+                                type: array
+                                items:
+                                  type: string
+                                  description: The plugin's ID of a device.
+                                description: The devices held.
+                            required:
+                              - resource
+                              - deviceIDs
+                      required:
+                        - health
+                      description: The pod-resources socket.
+                  required:
+                    - dra
+                    - memory
+                    - cpu
+                    - devicePlugins
+                  description: What kubelet itself has given out, and the health of each source.
+                omitted:
+                  description: Present when entries were left out to bound the object's size. Those with problems go last.
+                  type: object
+                  properties:
+                    claims:
+                      type: integer
+                      minimum: 0
+                      description: Entries left out of claims.
+                      format: int32
+                    devices:
+                      type: integer
+                      minimum: 0
+                      description: Entries left out of devices.
+                      format: int32
+                    assignments:
+                      type: integer
+                      minimum: 0
+                      description: Entries left out of kubelet's assignments.
+                      format: int32
+                  required:
+                    - claims
+                    - devices
+                    - assignments
+              required:
+                - mode
+                - summary
+                - conditions
+                - devices
+                - claims
+                - kubelet
+              description: What is free on the node and who holds the rest. Written by the node's agent, and only on change.

@@ -71,7 +71,7 @@
 - {name: sysfs, mountPath: {{ quote .Values.sysfsDir }}, readOnly: true}
 {{- end }}
 {{- if eq .Values.mode "manage" }}
-- {name: state, mountPath: {{ quote .Values.stateDir }}, mountPropagation: Bidirectional}
+- {name: state, mountPath: {{ quote .Values.stateDir }}, mountPropagation: {{ empty .Values.hugePageSizes | ternary "HostToContainer" "Bidirectional" }}}
 - {name: probe, mountPath: /run/probe}
 - {name: other-plugins, mountPath: {{ printf "%s/plugins" $kubelet | quote }}}
 - {name: plugin, mountPath: {{ printf "%s/plugins/nodealloc.dev" $kubelet | quote }}}

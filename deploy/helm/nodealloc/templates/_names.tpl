@@ -24,7 +24,7 @@ hugepages-{{ lower . }}.nodealloc.dev
 {{- end }}
 
 {{- define "nodealloc.listen" -}}
-{{- $private := and (eq .Values.mode "manage") (not (dig "podMonitor" "enabled" false .Values.AsMap)) -}}
+{{- $private := and (eq .Values.mode "manage") (not .Values.podMonitor.enabled) -}}
 {{- $host := .Values.listen.host | default (ternary "127.0.0.1" "0.0.0.0" $private) -}}
 {{ ternary "[::]" $host (eq $host "::") }}:{{ int .Values.listen.port }}
 {{- end }}

@@ -5,8 +5,16 @@
 {{- fail (printf "kubeletDir is too long: the socket %s would have %d bytes, and Linux allows 107" $socket (len $socket)) }}
 {{- end }}
 
+{{- if and .Values.cleanup.enabled (ne .Values.mode "manage") }}
+{{- fail "cleanup.enabled needs mode=manage, whose mounts and privileges it uses" }}
+{{- end }}
+
+{{- if and (eq .Values.listen.host "127.0.0.1") (or (eq .Values.mode "observe") .Values.podMonitor.enabled) }}
+{{- fail "listen.host=127.0.0.1 is out of reach of a PodMonitor, and in observe mode of kubelet's probes" }}
+{{- end }}
+
 {{- /* `lookup` finds nothing under `helm template`. There, and in a rollback, the preflight container is the guard. */}}
-{{- if eq .Values.mode "observe" }}
+{{- if or (eq .Values.mode "observe") (and .Values.cleanup.enabled (not .Values.cleanup.force)) }}
 {{- $installed := lookup "apps/v1" "DaemonSet" .Release.Namespace "nodealloc" }}
 {{- if eq (dig "spec" "template" "metadata" "labels" "nodealloc.dev/mode" "" $installed) "manage" }}
 {{- $live := list }}
@@ -18,7 +26,7 @@
 {{- end }}
 {{- end }}
 {{- with uniq $live }}
-{{- fail (printf "mode=observe cannot release nodealloc claims, and %d are still allocated (the first is %s). Keep mode=manage, set config.cordoned=true, and switch once their pods have ended." (len .) (first .)) }}
+{{- fail (printf "this would stop the agents that release nodealloc claims, and %d are still allocated (the first is %s). Set only config.cordoned=true for now, and try again once their pods have ended." (len .) (first .)) }}
 {{- end }}
 {{- end }}
 {{- end }}

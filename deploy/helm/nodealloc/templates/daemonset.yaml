@@ -14,8 +14,14 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
+      {{- if .Values.cleanup.enabled }}
+      {{- /* Cleanup needs the agent's lock, so the agent goes first. */}}
+      maxSurge: 0
+      maxUnavailable: {{ .Values.maxSurge }}
+      {{- else }}
       maxSurge: {{ .Values.maxSurge }}
       maxUnavailable: 0
+      {{- end }}
   template:
     metadata:
       labels:
@@ -38,6 +44,10 @@ spec:
       securityContext:
         runAsUser: 0
         runAsGroup: 0
+        {{- with .Values.seLinuxOptions }}
+        seLinuxOptions:
+          {{- toYaml . | nindent 10 }}
+        {{- end }}
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
@@ -80,18 +90,28 @@ spec:
         - name: agent
           image: {{ include "nodealloc.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- if .Values.cleanup.enabled }}
+          command: [sh, -ec, 'nodealloc cleanup "$@"; : >/run/probe/ready; exec sleep 2147483647', cleanup]
+          args:
+            {{- if .Values.cleanup.force }}
+            - --force
+            {{- end }}
+          {{- else }}
           command: [nodealloc, agent]
           args:
             - --config=/etc/nodealloc/config.yaml
             - --log-level={{ .Values.logLevel }}
             - {{ printf "--listen=%s" (include "nodealloc.listen" .) | quote }}
+            {{- if $manage }}
+            - --ready-file=/run/probe/ready
+            {{- end }}
+          {{- end }}
             - {{ printf "--kubelet-dir=%s" (clean .Values.kubeletDir) | quote }}
             - {{ printf "--sysfs-dir=%s" .Values.sysfsDir | quote }}
             {{- if $manage }}
             - {{ printf "--state-dir=%s" .Values.stateDir | quote }}
             - {{ printf "--cdi-dir=%s" .Values.cdiDir | quote }}
             - {{ printf "--nri-socket=%s" .Values.nriSocket | quote }}
-            - --ready-file=/run/probe/ready
             {{- end }}
           env:
             - name: NODE_NAME
@@ -113,19 +133,19 @@ spec:
               command: [test, -e, /run/probe/ready]
             periodSeconds: 15
             timeoutSeconds: 10
-          livenessProbe:
-            httpGet: {host: 127.0.0.1, port: {{ int .Values.listen.port }}, path: /healthz}
           {{- else }}
           readinessProbe:
             httpGet: {port: {{ int .Values.listen.port }}, path: /readyz}
             periodSeconds: 5
             timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {port: {{ int .Values.listen.port }}, path: /healthz}
           {{- end }}
+          {{- if not .Values.cleanup.enabled }}
+          livenessProbe:
+            httpGet: { {{- if $manage }}host: 127.0.0.1, {{ end }}port: {{ int .Values.listen.port }}, path: /healthz}
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
+          {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             {{- include "nodealloc.securityContext" . | nindent 12 }}

@@ -1,0 +1,81 @@
+# A Prometheus rule file. It expects the target labels job="nodealloc" and node.
+groups:
+  - name: nodealloc
+    rules:
+      - alert: NodeallocAgentDown
+        expr: up{job="nodealloc"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The agent on {{ $labels.node }} does not answer."
+          runbook: docs/monitoring.md#nodeallocagentdown
+      - alert: NodeallocAgentNotReady
+        expr: nodealloc_condition{type="Ready"} == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The agent on {{ $labels.node }} is not Ready."
+          runbook: docs/monitoring.md#nodeallocagentnotready
+      - alert: NodeallocClaimsUnenforced
+        expr: nodealloc_claims_unenforced > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} claims on {{ $labels.node }} run without their limits."
+          runbook: docs/monitoring.md#nodeallocclaimsunenforced
+      - alert: NodeallocCheckpointUnhealthy
+        expr: nodealloc_condition{type="CheckpointIntact"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The agent on {{ $labels.node }} cannot write or rebuild its records."
+          runbook: docs/monitoring.md#nodealloccheckpointunhealthy
+      - alert: NodeallocKubeletStateUnreadable
+        expr: nodealloc_kubelet_source_healthy == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Kubelet's {{ $labels.source }} state on {{ $labels.node }} cannot be read."
+          runbook: docs/monitoring.md#nodeallockubeletstateunreadable
+      - alert: NodeallocDevicesNotPublished
+        expr: nodealloc_condition{type="SlicesPublished"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} offers no devices, or outdated ones."
+          runbook: docs/monitoring.md#nodeallocdevicesnotpublished
+      - alert: NodeallocCallsFailing
+        expr: increase(nodealloc_rpc_errors_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Kubelet's {{ $labels.method }} calls keep failing on {{ $labels.node }}."
+          runbook: docs/monitoring.md#nodealloccallsfailing
+      - alert: NodeallocLimitsDrifting
+        expr: increase(nodealloc_drift_repairs_total[30m]) > 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something on {{ $labels.node }} keeps changing the limits of claims."
+          runbook: docs/monitoring.md#nodealloclimitsdrifting
+      - alert: NodeallocClaimsFlagged
+        expr: nodealloc_flagged_claims > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} claims on {{ $labels.node }} are flagged as {{ $labels.reason }}."
+          runbook: docs/monitoring.md#nodeallocclaimsflagged
+      - alert: NodeallocClaimsOrphaned
+        expr: nodealloc_claims{state="Orphaned"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} orphaned claims on {{ $labels.node }} have not been released."
+          runbook: docs/monitoring.md#nodeallocclaimsorphaned
+      - alert: NodeallocStatusStale
+        expr: max by (node) (nodealloc_watch_age_seconds) > 300 or min by (node) (nodealloc_status_write_healthy) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The NodeAllocation of {{ $labels.node }} is out of date."
+          runbook: docs/monitoring.md#nodeallocstatusstale

@@ -1,0 +1,33 @@
+// Programs that only the tests of deploy/ need. Each is installed into the cache on first use.
+import { join } from "node:path";
+import { unpackPackages } from "../harness/debian-packages.ts";
+import { tryRun } from "../harness/process.ts";
+import { findProgram } from "../harness/programs.ts";
+import { condaPrograms } from "../harness/tools.ts";
+
+async function ownOrConda(program: string, versionFlag: string, version: RegExp, spec: string): Promise<string> {
+  const own = findProgram(program);
+  if (own && version.test((await tryRun([own, versionFlag])).stdout)) return own;
+  return join(await condaPrograms([spec]), program);
+}
+
+export function helmProgram(major: 3 | 4): Promise<string> {
+  return ownOrConda("helm", "version", new RegExp(`"v${major}\\.`), `kubernetes-helm=${major}`);
+}
+
+export function nodeProgram(major: 20 | 24): Promise<string> {
+  return ownOrConda("node", "--version", new RegExp(`^v${major}\\.`), `nodejs=${major}`);
+}
+
+export function buildahProgram(): Promise<string> {
+  return ownOrConda("buildah", "--version", /^buildah/, "buildah");
+}
+
+export async function prometheusProgram(name: "prometheus" | "promtool"): Promise<string> {
+  const own = findProgram(name);
+  if (own) return own;
+  // Debian 13 moved promtool to a package of its own.
+  const isSplit = name === "promtool" && (await tryRun(["apt-cache", "show", "promtool"])).stdout !== "";
+  const source = isSplit ? "promtool" : "prometheus";
+  return join(await unpackPackages(source, [source]), "usr/bin", name);
+}
