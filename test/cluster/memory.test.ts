@@ -1,0 +1,119 @@
+import { beforeAll, expect, test } from "vitest";
+import { claimTemplate, cluster, container, freshNamespace, request } from "../harness/index.ts";
+import { buildProbe, resultsOf, scriptOf, waitClaimState } from "../memory-probe/probe.ts";
+
+// Node-a has the host's cgroup version. Pinning needs two NUMA nodes, so it is tested on the guest.
+const LIMIT_FILES = "/sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes";
+const PRINT_LIMIT = `echo limit $(cat ${LIMIT_FILES} 2>/dev/null)`;
+const MEBIBYTE = 2 ** 20;
+
+const ram = (size) => claimTemplate(`ram-${size.toLowerCase()}`, [request("memory", "memory", { size })]);
+
+function reporting(name, { claim, limit, ...more }) {
+  const resources = { claims: claim && [{ name: claim.metadata.name }], limits: limit && { memory: limit } };
+  return container(name, { command: ["sh", "-c", scriptOf(PRINT_LIMIT)], resources, ...more });
+}
+
+let image: string;
+beforeAll(async () => {
+  [{ image }] = await Promise.all([buildProbe("cluster"), cluster.installAgent()]);
+});
+
+test("containers that run together are limited to the grant, with an Event where a limit is lowered", async () => {
+  const namespace = await freshNamespace();
+  const claim = ram("256Mi");
+  const shared = {
+    initContainers: [
+      reporting("sidecar", { claim, limit: "32Mi", restartPolicy: "Always" }),
+      reporting("init", { claim, command: ["sh", "-c", `${PRINT_LIMIT}; echo finished`] }),
+    ],
+    containers: [
+      reporting("greedy", { claim, limit: "1Gi" }),
+      reporting("unlimited", { claim }),
+      reporting("outsider", { limit: "300Mi" }),
+    ],
+  };
+  const unreferenced = { containers: [reporting("first", {}), reporting("second", {})] };
+  await Promise.all([
+    namespace.runPod("shared", { claims: [claim], spec: shared }),
+    namespace.runPod("unreferenced", { claims: [claim], spec: unreferenced }),
+  ]);
+
+  const limitsOf = (pod, names) =>
+    Promise.all(names.map(async (name) => Number((await resultsOf(namespace, pod, name)).limit) / MEBIBYTE));
+  expect(await limitsOf("shared", ["sidecar", "init", "greedy", "unlimited", "outsider"])).toEqual([
+    32, 224, 112, 112, 300,
+  ]);
+  expect(await limitsOf("unreferenced", ["first", "second"])).toEqual([128, 128]);
+  await namespace.waitEvent("shared", /^MemoryLimitLowered: .*container greedy from 1Gi to 112Mi/);
+  expect(await waitClaimState(namespace, "shared", "Enforced")).toMatchObject({
+    enforcement: { enforced: true, message: expect.stringContaining("256Mi of memory") },
+  });
+});
+
+test("a container lives within its grant, and is killed above it", async () => {
+  const namespace = await freshNamespace();
+  const touching = (mebibytes) => ({
+    image,
+    claims: [ram("64Mi")],
+    container: { command: ["memory-probe", "anon", "anon", String(mebibytes)] },
+    spec: { restartPolicy: "Never" },
+  });
+  await namespace.createPod("within", touching(48));
+  await namespace.createPod("above", touching(80));
+
+  await namespace.waitPhase("within", "Succeeded");
+  const { status } = await namespace.waitPhase("above", "Failed");
+  // The runtime's reason, OOMKilled, can lose a race with the exit.
+  expect(status.containerStatuses[0].state.terminated.exitCode).toBe(137);
+});
+
+test("an in-place resize stays within the grant, and a limit changed behind our back is put right", async () => {
+  const namespace = await freshNamespace();
+  const claim = ram("256Mi");
+  // The 1.34 API server refuses to resize a pod in which a container references a claim.
+  const containers = [reporting("main", { limit: "64Mi" }), reporting("other", {})];
+  const { status } = await namespace.runPod("web", { claims: [claim], spec: { containers } });
+  const [main, other] = await Promise.all(
+    status.containerStatuses.map(async ({ containerID }) => {
+      const files = `\\( -name memory.max -o -name memory.limit_in_bytes \\)`;
+      return (
+        await cluster.node.exec([
+          "sh",
+          "-c",
+          `find /sys/fs/cgroup -path "*/$0/*" ${files} || true`,
+          containerID.split("//")[1],
+        ])
+      ).trim();
+    }),
+  );
+  const expectLimits = async (expected) => {
+    const limits = async () =>
+      (await cluster.node.exec(["cat", main, other]))
+        .trim()
+        .split("\n")
+        .map((bytes) => bytes / MEBIBYTE);
+    await expect.poll(limits, { timeout: 60_000, interval: 250 }).toEqual(expected);
+  };
+  const resize = async (memory) => {
+    const patch = { spec: { containers: [{ name: "main", resources: { requests: { memory }, limits: { memory } } }] } };
+    await namespace.kubectl(["patch", "pod", "web", "--subresource=resize", "--patch", JSON.stringify(patch)]);
+  };
+  await expectLimits([64, 192]);
+
+  await resize("160Mi");
+  await expectLimits([160, 96]);
+  await resize("1Gi");
+  await expectLimits([128, 128]);
+  await namespace.waitEvent("web", /^MemoryLimitLowered: .*container main from 1Gi to 128Mi/);
+
+  // A restarted agent reads back at once; a running one would within its round.
+  await cluster.node.signalAgent("TERM");
+  await cluster.node.sh(`for file in $(dirname ${other})/memory.memsw.limit_in_bytes ${other}; do
+    [ ! -e $file ] || echo ${512 * MEBIBYTE} >$file
+  done`);
+  await expectLimits([128, 128]);
+  await waitClaimState(namespace, "web", "Enforced");
+  const restarts = (await namespace.get("Pod", "web")).status.containerStatuses.map(({ restartCount }) => restartCount);
+  expect(restarts).toEqual([0, 0]);
+});
