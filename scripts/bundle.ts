@@ -5,7 +5,7 @@ import { build } from "esbuild";
 const outdir = process.argv[2] ?? "dist";
 await rm(outdir, { recursive: true, force: true });
 await build({
-  entryPoints: { nodealloc: "src/cli/main.ts" },
+  entryPoints: { nodealloc: "src/cli/main.ts", "kubectl-nodealloc": "src/cli/kubectl/main.ts" },
   outdir,
   bundle: true,
   // Each command is a chunk of its own, so `--help` loads none of them.

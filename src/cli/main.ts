@@ -6,6 +6,7 @@ import { addAgentCommand } from "./agent.ts";
 import { addCheckpointCommand } from "./checkpoint.ts";
 import { addCleanupCommand } from "./cleanup.ts";
 import { addCordonCommands } from "./cordon.ts";
+import { addDoctorCommand } from "./doctor.ts";
 import { addReleaseCommand } from "./release.ts";
 
 const EXIT_FAILED = 1;
@@ -22,6 +23,7 @@ addCordonCommands(program);
 addReleaseCommand(program);
 addCleanupCommand(program);
 addCheckpointCommand(program);
+addDoctorCommand(program);
 
 try {
   await program.parseAsync();

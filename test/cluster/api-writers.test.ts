@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { load } from "js-yaml";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { ClaimStatusWriter } from "../../src/kube/claim-status-writer.ts";
 import { EventRecorder } from "../../src/kube/event-recorder.ts";
 import { NodeAllocationWriter } from "../../src/kube/node-allocation-writer.ts";
@@ -91,7 +91,9 @@ test("the NodeAllocation comes back when it, its Node or its CRD is recreated", 
 
   await cluster.delete(crd, crd.metadata.name);
   await cluster.waitGone(crd, crd.metadata.name);
-  await until("the CRD to be missed", () => writer.health.reason === "CrdMissing").finally(installCrd);
+  onTestFinished(installCrd);
+  await until("the CRD to be missed", () => writer.health.reason === "CrdMissing");
+  await installCrd();
   await shows(0);
   await until("good health", () => writer.health.ok);
 });

@@ -1,0 +1,148 @@
+import type { V1DaemonSet, V1DeviceClass } from "@kubernetes/client-node";
+import { NodeallocError } from "../errors.ts";
+import { hasStatus } from "../kube/api-error.ts";
+import type { CommandClient } from "../kube/command-client.ts";
+import {
+  DAEMON_SETS,
+  DEVICE_CLASSES,
+  NODE_ALLOCATIONS,
+  NODES,
+  PODS,
+  type Query,
+  SLICES,
+  selecting,
+} from "../kube/paths.ts";
+import type { Wire, WireNode, WireObject, WirePod, WireSlice } from "../kube/wire.ts";
+import type { NodeAllocationStatus } from "../status/schema.ts";
+
+export const AGENT_LABELS = "app.kubernetes.io/name=nodealloc,app.kubernetes.io/component=agent";
+
+export interface NodeReport {
+  readonly node: string;
+  readonly status: NodeAllocationStatus;
+}
+
+export interface NodeFacts {
+  readonly name: string;
+  readonly ready: boolean;
+  readonly labels: Readonly<Record<string, string>>;
+  readonly kubeletVersion: string;
+  readonly runtimeVersion: string;
+}
+
+export interface AgentPod {
+  readonly namespace: string;
+  readonly name: string;
+  readonly node: string | undefined;
+  readonly ready: boolean;
+  /** What kubectl's STATUS column would say. */
+  readonly state: string;
+}
+
+export type WireDeviceClass = Wire<V1DeviceClass> & WireObject;
+export type WireDaemonSet = Wire<V1DaemonSet> & WireObject;
+
+type WireReport = WireObject & { readonly status?: NodeAllocationStatus };
+
+function toReport({ metadata, status }: WireReport): NodeReport | undefined {
+  return status && { node: metadata.name, status };
+}
+
+/** Reads NodeAllocations, keeping what `pick` returns. Throws, with the fix, when they cannot be read. */
+export async function readReports<T>(
+  client: CommandClient,
+  query: Query,
+  pick: (report: NodeReport) => T,
+): Promise<T[]> {
+  try {
+    return await client.list(NODE_ALLOCATIONS, query, (raw: WireReport) => {
+      const report = toReport(raw);
+      return report && pick(report);
+    });
+  } catch (cause) {
+    if (!hasStatus(cause, 403, 404)) throw cause;
+    const message =
+      cause.status === 403
+        ? "you may not read NodeAllocations: ask to be bound to the ClusterRole nodealloc-reader"
+        : "this cluster has no NodeAllocations: install nodealloc";
+    throw new NodeallocError("unsupported", message, { cause });
+  }
+}
+
+/** Cluster-wide objects, each read once. What the user may not read is `undefined`, and named in `gaps`. */
+export class ClusterFacts {
+  readonly gaps = new Set<string>();
+  private readonly reads = new Map<string, Promise<unknown>>();
+
+  constructor(readonly client: CommandClient) {}
+
+  /** Empty when the CRD is not installed. */
+  reports(node?: string): Promise<NodeReport[] | undefined> {
+    return this.list("NodeAllocations", NODE_ALLOCATIONS, byField("metadata.name", node), toReport);
+  }
+
+  nodes(name?: string): Promise<NodeFacts[] | undefined> {
+    return this.list("Nodes", NODES, byField("metadata.name", name), ({ metadata, status }: WireNode) => ({
+      name: metadata.name,
+      ready: isTrue(status?.conditions, "Ready"),
+      labels: metadata.labels ?? {},
+      kubeletVersion: status?.nodeInfo?.kubeletVersion ?? "",
+      runtimeVersion: status?.nodeInfo?.containerRuntimeVersion ?? "",
+    }));
+  }
+
+  agents(node?: string): Promise<AgentPod[] | undefined> {
+    const query = { ...byField("spec.nodeName", node), labelSelector: AGENT_LABELS };
+    return this.list("the agent's pods", PODS, query, ({ metadata, spec, status }: WirePod) => {
+      const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+      const waiting = containers.find(({ state }) => state?.waiting)?.state?.waiting?.reason;
+      return {
+        namespace: metadata.namespace ?? "",
+        name: metadata.name,
+        node: spec?.nodeName,
+        ready: isTrue(status?.conditions, "Ready") && !metadata.deletionTimestamp,
+        state: metadata.deletionTimestamp ? "Terminating" : (waiting ?? status?.phase ?? "Unknown"),
+      };
+    });
+  }
+
+  daemonSets(): Promise<WireDaemonSet[] | undefined> {
+    const query = { labelSelector: "app.kubernetes.io/name=nodealloc" };
+    return this.list("DaemonSets", DAEMON_SETS, query, (raw: WireDaemonSet) => raw);
+  }
+
+  classes(): Promise<WireDeviceClass[] | undefined> {
+    return this.list("DeviceClasses", DEVICE_CLASSES, {}, (raw: WireDeviceClass) => raw);
+  }
+
+  slices(node?: string): Promise<WireSlice["spec"][] | undefined> {
+    return this.list("ResourceSlices", SLICES, byField("spec.nodeName", node), ({ spec }: WireSlice) => spec);
+  }
+
+  list<Raw, Kept>(
+    what: string,
+    path: string,
+    query: Query,
+    pick: (raw: Raw) => Kept | undefined,
+  ): Promise<Kept[] | undefined> {
+    const key = JSON.stringify([what, path, query]);
+    const read =
+      this.reads.get(key) ??
+      this.client.list(path, query, pick).catch((error: unknown) => {
+        if (hasStatus(error, 404)) return [];
+        if (!hasStatus(error, 403)) throw error;
+        this.gaps.add(what);
+        return undefined;
+      });
+    this.reads.set(key, read);
+    return read as Promise<Kept[] | undefined>;
+  }
+}
+
+export function byField(field: string, value: string | undefined): Query {
+  return value === undefined ? {} : { fieldSelector: selecting({ [field]: value }) };
+}
+
+export function isTrue(conditions: readonly { type: string; status: string }[] | undefined, type: string): boolean {
+  return conditions?.some((condition) => condition.type === type && condition.status === "True") ?? false;
+}

@@ -1,0 +1,52 @@
+import { type Command, InvalidArgumentError, Option } from "commander";
+
+export interface ClusterFlags {
+  readonly kubeconfig?: string;
+  readonly context?: string;
+  readonly cluster?: string;
+  readonly user?: string;
+  readonly namespace?: string;
+  readonly server?: string;
+  readonly token?: string;
+  readonly as?: string;
+  readonly asGroup?: readonly string[];
+  readonly certificateAuthority?: string;
+  readonly insecureSkipTlsVerify?: boolean;
+  /** In milliseconds. */
+  readonly requestTimeout: number;
+  readonly output?: "json" | "yaml";
+}
+
+const MILLISECONDS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+
+function parseTimeout(text: string): number {
+  const [, amount, unit = "s"] = /^(\d{1,6}(?:\.\d+)?)(ms|s|m|h)?$/.exec(text) ?? [];
+  if (!amount) throw new InvalidArgumentError("Expected a time such as 30s or 2m, or 0 for no limit.");
+  return Math.min(Math.ceil(Number(amount) * (MILLISECONDS[unit] ?? 1)), 2 ** 31 - 1);
+}
+
+/** kubectl's flags for reaching a cluster, with kubectl's meanings. */
+export function addClusterFlags(command: Command): Command {
+  return command
+    .addOption(new Option("-o, --output <format>", "print for programs").choices(["json", "yaml"]))
+    .optionsGroup("Reaching the cluster:")
+    .option("--kubeconfig <file>", "the kubeconfig (default: $KUBECONFIG, or ~/.kube/config)")
+    .option("--context <name>", "the kubeconfig's context to use")
+    .option("--cluster <name>", "the kubeconfig's cluster to use")
+    .option("--user <name>", "the kubeconfig's user to use")
+    .option("-s, --server <url>", "the API server's address")
+    .option("--token <token>", "a bearer token")
+    .option("--as <user>", "a user to impersonate")
+    .option("--as-group <group>", "a group to impersonate; may be repeated", (group, groups: string[] = []) => [
+      ...groups,
+      group,
+    ])
+    .option("--certificate-authority <file>", "the certificate to verify the server with")
+    .option("--insecure-skip-tls-verify", "do not verify the server's certificate")
+    .addOption(
+      new Option("--request-timeout <time>", "the limit for each request; 0 for none")
+        .default(60_000, "1m")
+        .argParser(parseTimeout),
+    )
+    .optionsGroup("Options:");
+}

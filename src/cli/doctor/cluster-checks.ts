@@ -1,0 +1,174 @@
+import { hasStatus } from "../../kube/api-error.ts";
+import {
+  ADMISSION_BINDINGS,
+  ADMISSION_POLICIES,
+  DRA_API,
+  NODE_ALLOCATION_VERSION,
+  objectPath,
+  SLICES,
+} from "../../kube/paths.ts";
+import {
+  gateProbe,
+  isConsumable,
+  mayHaveSchedulerBug,
+  type ServerVersion,
+  SINGLE_DEVICE_POLICY,
+} from "../../kube/server-features.ts";
+import type { WireSlice } from "../../kube/wire.ts";
+import { DRIVER } from "../../names.ts";
+import { listSome } from "../../status/stable-form.ts";
+import type { ClusterFacts, NodeFacts } from "../cluster-facts.ts";
+import { GATE_FIX } from "../kubectl/why/agent-trouble.ts";
+import { fail, type Mode, type NamedResult, pass, type Result, runChecks, skip, warn } from "./check.ts";
+import { checkAgents, checkPods } from "./health-checks.ts";
+import { checkRights } from "./rights.ts";
+
+export interface ClusterScope {
+  readonly facts: ClusterFacts;
+  readonly version: ServerVersion;
+  readonly mode: Mode;
+  /** Absent for all nodes. */
+  readonly node?: string;
+}
+
+const REINSTALL = "Run `helm upgrade --install` with the chart again, or `kubectl apply -k` with the manifests.";
+
+export async function installedMode(facts: ClusterFacts, node: string | undefined): Promise<Mode> {
+  const labelled = (await facts.daemonSets())?.map(({ spec }) => spec?.template.metadata?.labels?.[`${DRIVER}/mode`]);
+  const modes = labelled ?? (await facts.reports(node))?.map(({ status }) => status.mode) ?? [];
+  return modes.length > 0 && modes.every((mode) => mode === "observe") ? "observe" : "manage";
+}
+
+export async function checkCluster(scope: ClusterScope): Promise<NamedResult[]> {
+  const { facts, version, mode, node } = scope;
+  const prerequisites = await runChecks({
+    "api-server": () => checkServer(scope),
+    versions: async () => checkNodeVersions(await facts.nodes(node), mode, node),
+    ...(mode === "manage" && { "feature-gate": () => checkGate(scope) }),
+    rbac: () => checkRights(scope),
+  });
+  if ((await facts.daemonSets())?.length === 0 && !(await facts.reports(node))?.length) {
+    return [
+      ...prerequisites,
+      { check: "install", ...skip("nodealloc is not installed yet") },
+      ...(await runChecks({ pods: () => checkPods(scope) })),
+    ];
+  }
+  const installed = await runChecks({
+    crd: () => checkCrd(scope),
+    ...(mode === "manage" && { "device-classes": () => checkClasses(scope) }),
+    ...(mode === "manage" && mayHaveSchedulerBug(version) && { "admission-policy": () => checkPolicy(scope) }),
+    agents: () => checkAgents(scope),
+    pods: () => checkPods(scope),
+  });
+  return [...prerequisites, ...installed];
+}
+
+function serves({ facts }: ClusterScope, path: string): Promise<boolean> {
+  return facts.client.get(path).then(
+    () => true,
+    (error: unknown) => (hasStatus(error, 404) ? false : Promise.reject(error)),
+  );
+}
+
+async function checkServer(scope: ClusterScope): Promise<Result> {
+  const server = `Kubernetes ${scope.version.gitVersion}`;
+  if (await serves(scope, DRA_API)) return pass(`${server} serves resource.k8s.io/v1`);
+  const fix = "Use Kubernetes 1.34 or later, with that API left on.";
+  return scope.mode === "manage"
+    ? fail(`${server} does not serve resource.k8s.io/v1`, fix)
+    : warn(`${server} does not serve resource.k8s.io/v1, so only kubelet's own files are shown`, fix);
+}
+
+function isBelow(text: string, least: readonly number[]): boolean {
+  const parts = /(\d+)\.(\d+)\.(\d+)/.exec(text)?.slice(1).map(Number) ?? least;
+  const differs = least.findIndex((part, index) => part !== parts[index]);
+  return differs >= 0 && (parts[differs] ?? 0) < (least[differs] ?? 0);
+}
+
+export function checkNodeVersions(
+  nodes: readonly NodeFacts[] | undefined,
+  mode: Mode,
+  only?: string,
+): Result | Result[] {
+  if (!nodes) return skip("you may not read Nodes");
+  if (nodes.length === 0)
+    return fail(only ? `there is no Node named ${only}` : "there are no Nodes", "Check --node-name and the context.");
+  const rules: [matches: (node: NodeFacts) => boolean, result: (where: string) => Result][] = [
+    [
+      (node) => isBelow(node.kubeletVersion, [1, 34, 0]),
+      (where) =>
+        fail(
+          `kubelet is older than 1.34 on ${where}`,
+          "Upgrade it, or keep the agent off those nodes with nodeSelector.",
+        ),
+    ],
+    [
+      (node) => !isBelow(node.kubeletVersion, [1, 34, 0]) && isBelow(node.kubeletVersion, [1, 34, 2]),
+      (where) =>
+        warn(
+          `kubelet on ${where} can hang once a driver has been idle for 30 minutes`,
+          "Upgrade it to 1.34.2 or later.",
+        ),
+    ],
+    [
+      (node) => node.runtimeVersion.startsWith("containerd:") && isBelow(node.runtimeVersion, [1, 7, 0]),
+      (where) => fail(`containerd on ${where} has neither CDI nor NRI`, "Upgrade it to 1.7 or later."),
+    ],
+    [
+      (node) => !/^(containerd:|cri-o:|$)/.test(node.runtimeVersion),
+      (where) => warn(`the runtime on ${where} is neither containerd nor CRI-O`, "Use a runtime that has CDI and NRI."),
+    ],
+  ];
+  const found = (mode === "manage" ? rules : []).flatMap(([matches, result]) => {
+    const names = nodes.filter(matches).map(({ name }) => name);
+    return names.length > 0 ? [result(listSome(names))] : [];
+  });
+  const kubelets = listSome(nodes.map((node) => node.kubeletVersion));
+  return found.length > 0 ? found : pass(`kubelet ${kubelets}; ${listSome(nodes.map((node) => node.runtimeVersion))}`);
+}
+
+async function checkGate({ facts, node }: ClusterScope): Promise<Result> {
+  const off = fail("the API server has the feature gate DRAConsumableCapacity off", GATE_FIX);
+  try {
+    const probe = await facts.client.post<WireSlice>(SLICES, gateProbe(node ?? "probe"), { dryRun: "All" });
+    return isConsumable(probe) ? pass("the API server has DRAConsumableCapacity on; kube-scheduler needs it too") : off;
+  } catch (error) {
+    if (hasStatus(error, 404)) return skip("there are no ResourceSlices to try it on");
+    if (!hasStatus(error, 403)) throw error;
+    const conditions = (await facts.reports(node))?.flatMap(({ status }) => status.conditions) ?? [];
+    return conditions.some(({ reason }) => reason === "ConsumableCapacityDisabled")
+      ? off
+      : skip("it is found by a dry run, and you may not create ResourceSlices");
+  }
+}
+
+async function checkCrd(scope: ClusterScope): Promise<Result> {
+  return (await serves(scope, `/apis/${NODE_ALLOCATION_VERSION}`))
+    ? pass("NodeAllocations are served")
+    : fail("the NodeAllocation CRD is missing", "Run `kubectl apply --server-side -f crds/`.");
+}
+
+async function checkClasses({ facts }: ClusterScope): Promise<Result> {
+  const names = (await facts.classes())
+    ?.map(({ metadata }) => metadata.name)
+    .filter((name) => name.endsWith(`.${DRIVER}`));
+  if (!names) return skip("you may not read DeviceClasses");
+  const missing = [`bandwidth.${DRIVER}`, `memory.${DRIVER}`].filter((name) => !names.includes(name));
+  return missing.length > 0
+    ? fail(`there is no DeviceClass ${missing.join(" or ")}`, REINSTALL)
+    : pass(listSome(names));
+}
+
+async function checkPolicy({ facts }: ClusterScope): Promise<Result> {
+  const paths = [ADMISSION_POLICIES, ADMISSION_BINDINGS].map((collection) =>
+    objectPath(collection, SINGLE_DEVICE_POLICY),
+  );
+  const found = await Promise.all(paths.map((path) => facts.client.find(path)));
+  return found.every(Boolean)
+    ? pass(`${SINGLE_DEVICE_POLICY} and its binding exist`)
+    : fail(
+        `${SINGLE_DEVICE_POLICY} or its binding is missing, so no devices are offered below Kubernetes 1.36`,
+        REINSTALL,
+      );
+}

@@ -1,0 +1,83 @@
+// How the installed agents and the pods with claims are doing.
+import { PODS } from "../../kube/paths.ts";
+import { claimsOf } from "../../kube/pod-view.ts";
+import type { WirePod } from "../../kube/wire.ts";
+import { listSome } from "../../status/stable-form.ts";
+import { byField } from "../cluster-facts.ts";
+import { type AgentEvidence, agentDown, agentLogCommand, nriOff, withheld } from "../kubectl/why/agent-trouble.ts";
+import { diagnose } from "../kubectl/why/diagnose.ts";
+import { gatherEvidence } from "../kubectl/why/evidence.ts";
+import { fail, type Mode, pass, type Result, skip, warn } from "./check.ts";
+import type { ClusterScope } from "./cluster-checks.ts";
+
+const MAX_PODS_EXPLAINED = 20;
+
+/** Nodes with the same kind of trouble share one result. */
+export async function checkAgents({ facts, node: only, mode }: ClusterScope): Promise<Result | Result[]> {
+  const [reports, agents] = await Promise.all([facts.reports(only), facts.agents(only)]);
+  if (!reports && !agents) return skip("you may read neither NodeAllocations nor the agent's pods");
+  const reportOf = new Map(reports?.map((report) => [report.node, report]));
+  const podsOf = new Map<string | undefined, NonNullable<typeof agents>>();
+  for (const agent of agents ?? []) podsOf.set(agent.node, [...(podsOf.get(agent.node) ?? []), agent]);
+  const nodes = new Set([...reportOf.keys(), ...podsOf.keys(), only].flatMap((node) => node ?? []));
+  if (nodes.size === 0)
+    return fail("no node runs an agent", "Check the DaemonSet's events, nodeSelector and tolerations.");
+
+  const kinds = new Map<string, { first: Result; others: string[] }>();
+  for (const node of nodes) {
+    const report = reportOf.get(node);
+    const evidence = { reports: reports && (report ? [report] : []), agents: agents && (podsOf.get(node) ?? []) };
+    for (const [reason, result] of troublesOf(node, mode, evidence)) {
+      if (kinds.has(reason)) kinds.get(reason)?.others.push(node);
+      else kinds.set(reason, { first: result, others: [] });
+    }
+  }
+  if (kinds.size === 0) return pass(`ready on ${listSome(nodes)}`);
+  return Array.from(kinds.values(), ({ first, others }) =>
+    others.length > 0 ? { ...first, message: `${first.message} (likewise on ${listSome(others)})` } : first,
+  );
+}
+
+/** By reason. `evidence` is of this node alone. */
+function troublesOf(node: string, mode: Mode, evidence: AgentEvidence): Map<string, Result> {
+  const report = evidence.reports?.[0];
+  const troubles = new Map<string, Result>();
+  const cause = mode === "manage" ? (withheld(node, evidence) ?? nriOff(report)) : agentDown(node, evidence);
+  if (cause) troubles.set(cause.reason, (cause.reason === "Cordoned" ? warn : fail)(cause.because, cause.fix));
+  // What an agent last said before it went down is old.
+  if (cause?.reason === "AgentDown") return troubles;
+
+  const log = `The agent's log has more: ${agentLogCommand(node, evidence)}.`;
+  if (evidence.reports && !report)
+    troubles.set("NoReport", fail(`the agent on ${node} has written no NodeAllocation`, log));
+  for (const { type, status, reason, message } of report?.status.conditions ?? []) {
+    if (status !== "False" || troubles.has(reason)) continue;
+    troubles.set(
+      reason,
+      warn(`${type} is False on ${node}: ${message}`, `See \`kubectl describe nodeallocation ${node}\`. ${log}`),
+    );
+  }
+  return troubles;
+}
+
+/** Explains, as `why` does, the pods with claims that are not running. */
+export async function checkPods({ facts, node }: ClusterScope): Promise<Result | Result[]> {
+  const waiting = await facts.list("pods", PODS, byField("spec.nodeName", node), (pod: WirePod) => {
+    const { phase, containerStatuses = [] } = pod.status ?? {};
+    const blocked = containerStatuses.some(({ state }) => state?.waiting?.reason === "CreateContainerError");
+    return claimsOf(pod).length > 0 && (phase === "Pending" || blocked || pod.metadata.deletionTimestamp)
+      ? pod
+      : undefined;
+  });
+  if (!waiting) return skip("you may not list the pods of all namespaces");
+  const oldestFirst = waiting.toSorted((a, b) =>
+    (a.metadata.creationTimestamp ?? "").localeCompare(b.metadata.creationTimestamp ?? ""),
+  );
+  const diagnoses = await Promise.all(
+    oldestFirst.slice(0, MAX_PODS_EXPLAINED).map(async (pod) => diagnose(await gatherEvidence(facts, pod))),
+  );
+  const results = diagnoses.filter(({ problem }) => problem).map(({ summary, fix = "" }) => warn(summary, fix));
+  const rest = waiting.length - diagnoses.length;
+  if (rest > 0) results.push(skip(`${rest} younger pods with claims wait too; ask \`kubectl nodealloc why POD\``));
+  return results.length > 0 ? results : pass("no pod is held up by a claim");
+}

@@ -1,0 +1,50 @@
+// What `top` and `claims` share.
+import { NodeallocError } from "../../errors.ts";
+import type { CommandClient } from "../../kube/command-client.ts";
+import { listSome } from "../../status/stable-form.ts";
+import { byField, ClusterFacts, type NodeReport, readReports } from "../cluster-facts.ts";
+import { remark } from "../output.ts";
+import { renderTable } from "../table.ts";
+
+/** The rows of one node or of all. Whatever makes them incomplete or old is remarked on. */
+export async function collectRows<Row>(
+  client: CommandClient,
+  node: string | undefined,
+  kind: "claims" | "devices",
+  rowsOf: (report: NodeReport) => Row[],
+): Promise<Row[]> {
+  const [nodes, daemonSets] = await Promise.all([
+    readReports(client, byField("metadata.name", node), (report) => ({
+      name: report.node,
+      rows: rowsOf(report),
+      cut: Boolean(report.status.omitted?.[kind]),
+      unready: report.status.conditions.some(({ type, status }) => type === "Ready" && status !== "True"),
+    })),
+    new ClusterFacts(client).daemonSets(),
+  ]);
+  if (node && nodes.length === 0) {
+    throw new NodeallocError(
+      "invalid",
+      `there is no NodeAllocation for node ${node}: check its name, and that the agent runs there`,
+    );
+  }
+  const cut = nodes.filter((each) => each.cut).map(({ name }) => name);
+  const unready = nodes.filter((each) => each.unready).map(({ name }) => name);
+  // A killed agent cannot say so in its NodeAllocation.
+  const down = (daemonSets ?? []).reduce((sum, { status }) => sum + (status?.numberUnavailable ?? 0), 0);
+  if (cut.length > 0) remark(`Warning: some ${kind} were left out for size on ${listSome(cut)}.`);
+  if (unready.length > 0 || down > 0) {
+    const where = unready.length >= down ? listSome(unready) : `${down} of the nodes`;
+    remark(`Warning: the agent is not ready on ${where}, so the figures may be old. Run \`kubectl nodealloc doctor\`.`);
+  }
+  return nodes.flatMap(({ rows }) => rows);
+}
+
+export function tableOf(header: string[], rows: string[][], withHeader: boolean, ifEmpty: string): string {
+  if (rows.length === 0) {
+    remark(ifEmpty);
+    return "";
+  }
+  const table = renderTable(header, rows);
+  return withHeader ? table : table.slice(table.indexOf("\n") + 1);
+}

@@ -1,0 +1,65 @@
+import type { CoreV1Event } from "@kubernetes/client-node";
+import type { PodClaim } from "../../../claims/cluster.ts";
+import { claimsIn, eventsIn, objectPath, selecting } from "../../../kube/paths.ts";
+import { claimsOf } from "../../../kube/pod-view.ts";
+import type { Wire, WireClaim, WirePod, WireSlice } from "../../../kube/wire.ts";
+import type { AgentPod, ClusterFacts, NodeFacts, NodeReport, WireDeviceClass } from "../../cluster-facts.ts";
+
+/** All that an explanation rests on. What the user may not read, or the pod's stage does not need, is absent. */
+export interface Evidence {
+  readonly now: number;
+  readonly pod: WirePod;
+  readonly claims: readonly (PodClaim & { readonly object?: WireClaim })[];
+  /** The pod's, newest first. */
+  readonly events: readonly { readonly reason: string; readonly message: string }[];
+  readonly classes?: readonly WireDeviceClass[];
+  /** Of the pod's node or, until it has one, of all nodes. */
+  readonly nodes?: readonly NodeFacts[];
+  readonly reports?: readonly NodeReport[];
+  readonly agents?: readonly AgentPod[];
+  readonly slices?: readonly WireSlice["spec"][];
+}
+
+export interface Diagnosis {
+  /** UpperCamelCase, and part of the API once released. */
+  readonly reason: string;
+  /** Whether the pod is held up or unprotected because of a claim. */
+  readonly problem: boolean;
+  /** One sentence. */
+  readonly summary: string;
+  readonly fix?: string;
+}
+
+/** A cause, as a clause that can follow "because". */
+export interface Cause {
+  readonly reason: string;
+  readonly because: string;
+  readonly fix: string;
+}
+
+export async function gatherEvidence(facts: ClusterFacts, pod: WirePod): Promise<Evidence> {
+  const { namespace = "", uid } = pod.metadata;
+  const named = claimsOf(pod);
+  if (named.length === 0) return { now: Date.now(), pod, claims: [], events: [] };
+  const node = pod.spec?.nodeName;
+  const readClaim = async (claim: PodClaim): Promise<Evidence["claims"][number]> => ({
+    ...claim,
+    object: claim.claimName ? await facts.client.find(objectPath(claimsIn(namespace), claim.claimName)) : undefined,
+  });
+  const [claims, events = [], classes, nodes, reports, agents, slices] = await Promise.all([
+    Promise.all(named.map(readClaim)),
+    facts.list("Events", eventsIn(namespace), { fieldSelector: selecting({ "involvedObject.uid": uid }) }, toEvent),
+    node ? undefined : facts.classes(),
+    node || pod.spec?.nodeSelector ? facts.nodes(node) : undefined,
+    facts.reports(node),
+    facts.agents(node),
+    facts.slices(node),
+  ]);
+  const newestFirst = events.toReversed().sort((a, b) => b.at - a.at);
+  return { now: Date.now(), pod, claims, events: newestFirst, classes, nodes, reports, agents, slices };
+}
+
+function toEvent(event: Wire<CoreV1Event>): { reason: string; message: string; at: number } {
+  const time = event.series?.lastObservedTime ?? event.lastTimestamp ?? event.eventTime ?? "";
+  return { reason: event.reason ?? "", message: event.message ?? "", at: Date.parse(time) || 0 };
+}

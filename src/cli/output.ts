@@ -1,0 +1,38 @@
+import { dump } from "js-yaml";
+import type { ClusterFlags } from "./cluster-flags.ts";
+import { escapeControls, renderJson } from "./terminal-text.ts";
+
+const COLOURS = { red: 31, green: 32, yellow: 33 } as const;
+
+export type Colour = keyof typeof COLOURS;
+
+/** Prints `value` in the format asked for, or else `text`, which must be safe for a terminal already. */
+export function print(format: ClusterFlags["output"], value: unknown, text: () => string): void {
+  const yaml = (): string =>
+    dump(value, { noRefs: true, skipInvalid: true, lineWidth: -1 })
+      .trimEnd()
+      .split("\n")
+      .map(escapeControls)
+      .join("\n");
+  const output = format === "json" ? renderJson(value) : format === "yaml" ? yaml() : text();
+  if (output) process.stdout.write(`${output}\n`);
+}
+
+/** For what is no part of the result, so that a pipe does not get it. */
+export function remark(text: string): void {
+  console.error(escapeControls(text));
+}
+
+export function usesColour(isTerminal: boolean = process.stdout.isTTY, env: NodeJS.ProcessEnv = process.env): boolean {
+  return Boolean(isTerminal) && !env.NO_COLOR && env.TERM !== "dumb";
+}
+
+export function paint(colour: Colour, text: string): string {
+  return usesColour() ? `\u001b[${COLOURS[colour]}m${text}\u001b[39m` : text;
+}
+
+/** Ends a message of unknown origin with one full stop. */
+export function sentence(text: string): string {
+  const trimmed = text.trim();
+  return /[.!?]$/.test(trimmed) ? trimmed : `${trimmed}.`;
+}
