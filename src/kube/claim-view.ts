@@ -2,8 +2,7 @@ import type { V1DeviceRequestAllocationResult } from "@kubernetes/client-node";
 import type { AllocatedDevice, ClaimView } from "../claims/cluster.ts";
 import { deepFreeze } from "../frozen.ts";
 import { DRIVER } from "../names.ts";
-import { parseQuantity } from "../quantity.ts";
-import type { Wire, WireClaim } from "./wire.ts";
+import { type Wire, type WireClaim, wireAmount } from "./wire.ts";
 
 export function toClaimView(claim: WireClaim): ClaimView {
   const { metadata, status } = claim;
@@ -43,7 +42,7 @@ function toDevice(claim: WireClaim, result: Wire<V1DeviceRequestAllocationResult
     ...(result.shareID && { shareId: result.shareID }),
     adminAccess: result.adminAccess === true,
     ...(consumed.length > 0 && {
-      consumed: Object.fromEntries(consumed.map(([name, amount]) => [name, parseQuantity(amount)])),
+      consumed: Object.fromEntries(consumed.map(([name, amount]) => [name, wireAmount(amount)])),
     }),
     parameters: result.driver === DRIVER ? parametersFor(claim, [request, result.request]) : [],
   };

@@ -1,11 +1,9 @@
 import type { V1Container } from "@kubernetes/client-node";
 import type { PodClaim, PodContainer, PodView } from "../claims/cluster.ts";
 import { deepFreeze } from "../frozen.ts";
-import { parseQuantity } from "../quantity.ts";
-import type { Wire, WirePod } from "./wire.ts";
+import { type Wire, type WirePod, wireAmount } from "./wire.ts";
 
 const EXTENDED_RESOURCES_ALIAS = "extended-resources";
-const INT64_MAX = 2n ** 63n - 1n;
 
 export function toPodView(pod: WirePod): PodView {
   const { metadata, spec, status } = pod;
@@ -75,13 +73,6 @@ function memoryAmounts(amounts: Record<string, string> = {}): Record<string, big
   return Object.fromEntries(
     Object.entries(amounts)
       .filter(([name]) => name === "memory" || name.startsWith("hugepages-"))
-      .map(([name, text]) => [name, clamped(text)]),
+      .map(([name, text]) => [name, wireAmount(text)]),
   );
-}
-
-/** The server accepts a limit such as `1e200`, which must not hide the pod from us. */
-function clamped(text: string): bigint {
-  if (/^\d{61}|^[\d.]+e\+?\d{3}/i.test(text)) return INT64_MAX;
-  const value = parseQuantity(text);
-  return value > INT64_MAX ? INT64_MAX : value;
 }

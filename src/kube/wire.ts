@@ -1,5 +1,9 @@
 import type { ResourceV1ResourceClaim, V1Node, V1ObjectMeta, V1Pod, V1ResourceSlice } from "@kubernetes/client-node";
 
+import { parseQuantity } from "../quantity.ts";
+
+const INT64_MAX = 2n ** 63n - 1n;
+
 /** A client-node model as it travels: times are strings, and `_int` and `_default` have their real names. */
 export type Wire<T> = T extends Date
   ? string
@@ -28,4 +32,11 @@ export type WireSlice = Stored<V1ResourceSlice>;
 /** A time as the API server stores it, in whole seconds. */
 export function wireTime(milliseconds: number): string {
   return new Date(milliseconds).toISOString().replace(/\.\d+Z$/, "Z");
+}
+
+/** Reads a quantity of someone else's writing. The server accepts `1e200`, which must not make an object unreadable. */
+export function wireAmount(text: string): bigint {
+  if (/^\d{61}|^[\d.]+e\+?\d{3}/i.test(text)) return INT64_MAX;
+  const value = parseQuantity(text);
+  return value > INT64_MAX ? INT64_MAX : value;
 }

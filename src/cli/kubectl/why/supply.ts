@@ -1,9 +1,8 @@
 // Whether any device could serve a request. CEL selectors are not evaluated, so this errs towards "it could".
 import type { V1DeviceSubRequest } from "@kubernetes/client-node";
 import type { WireDevice } from "../../../kube/slice-plan.ts";
-import type { Wire } from "../../../kube/wire.ts";
+import { type Wire, wireAmount } from "../../../kube/wire.ts";
 import { DRIVER, qualifiedName } from "../../../names.ts";
-import { parseQuantity } from "../../../quantity.ts";
 import type { DeviceStatus } from "../../../status/schema.ts";
 import { listSome } from "../../../status/stable-form.ts";
 import type { NodeReport, WireDeviceClass } from "../../cluster-facts.ts";
@@ -135,8 +134,8 @@ function tooLarge(claim: string, choice: Choice, offers: readonly Offer[]): Caus
         fix: `Correct the claim: the devices have ${listSome([...known]) || "no capacities"}.`,
       };
     }
-    const largest = limits.reduce((best, limit) => (parseQuantity(limit) > parseQuantity(best) ? limit : best));
-    if (parseQuantity(amount) <= parseQuantity(largest)) continue;
+    const largest = limits.reduce((best, limit) => (wireAmount(limit) > wireAmount(best) ? limit : best));
+    if (wireAmount(amount) <= wireAmount(largest)) continue;
     return {
       reason: "RequestTooLarge",
       because: `claim ${claim} asks for ${amount} of ${name}, and no device gives one claim more than ${largest}`,
@@ -174,8 +173,8 @@ function lackOf(choice: Choice, { device, use }: Offer): { lack?: string; free?:
   if (!device.allowMultipleAllocations) return use.state === "Allocated" ? { lack: "is taken" } : {};
   for (const [name, amount] of asked(choice, device)) {
     const free = use.capacity?.[name]?.free;
-    if (free === undefined || parseQuantity(amount) <= parseQuantity(free)) continue;
-    return { lack: `has ${rounded(free, use)} of ${name} free where ${amount} is asked`, free: parseQuantity(free) };
+    if (free === undefined || wireAmount(amount) <= wireAmount(free)) continue;
+    return { lack: `has ${rounded(free, use)} of ${name} free where ${amount} is asked`, free: wireAmount(free) };
   }
   return {};
 }

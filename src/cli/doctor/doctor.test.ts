@@ -1,0 +1,48 @@
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { writeDraFile } from "../../state-files/dra-file.ts";
+import { judgeCdi } from "./cdi.ts";
+import { pass, runChecks } from "./check.ts";
+import { checkNodeVersions } from "./cluster-checks.ts";
+import { checkNode } from "./node-checks.ts";
+
+test.each([
+  ["v1.34.3", "containerd://1.7.24", ["pass"]],
+  ["v1.35.0-eks-1", "cri-o://1.35.0", ["pass"]],
+  ["v1.34.1+k3s1", "containerd://2.1.4-k3s1", ["warn"]],
+  ["v1.33.9", "containerd://1.6.20", ["fail", "fail"]],
+  ["v1.34.2", "docker://27.0.1", ["warn"]],
+])("kubelet %s with %s: %j", (kubeletVersion, runtimeVersion, statuses) => {
+  const results = [checkNodeVersions([{ name: "n", kubeletVersion, runtimeVersion }], "manage")].flat();
+  expect(results.map(({ status }) => status)).toEqual(statuses);
+});
+
+test.each([
+  [{ enableCDI: true, cdiSpecDirs: ["/etc/cdi", "/run/cdi/"] }, "pass"],
+  [{ enableCDI: false, cdiSpecDirs: ["/var/run/cdi"] }, "fail"],
+  [{ cdiSpecDirs: ["/etc/cdi"] }, "fail"],
+  [{}, "skip"],
+])("the runtime's configuration %j: %s", (config, status) => {
+  expect(judgeCdi(config, "/var/run/cdi").status).toBe(status);
+});
+
+test("a check that throws fails alone", async () => {
+  const results = await runChecks({ broken: () => JSON.parse("{"), sound: async () => pass("fine") });
+  expect(results.map(({ check, status }) => `${check} ${status}`)).toEqual(["broken fail", "sound pass"]);
+});
+
+test("kubelet's directory: absent, empty, sound and damaged", async () => {
+  const kubeletDir = mkdtempSync(join(tmpdir(), "doctor-"));
+  onTestFinished(() => rmSync(kubeletDir, { recursive: true }));
+  const check = (flags = {}) => checkNode({ kubeletDir, ...flags }, "observe");
+  const absent = join(kubeletDir, "absent");
+  expect(await check({ kubeletDir: absent })).toMatchObject([{ status: "skip" }]);
+  expect(await check({ kubeletDir: absent, only: "node" })).toMatchObject([{ status: "fail" }]);
+  expect(await check()).toMatchObject([{ status: "fail", fix: expect.stringContaining("--root-dir") }]);
+  writeFileSync(join(kubeletDir, "dra_manager_state"), writeDraFile([]));
+  expect(await check()).toMatchObject([{ status: "pass" }]);
+  writeFileSync(join(kubeletDir, "dra_manager_state"), writeDraFile([]).slice(0, 20));
+  expect(await check()).toMatchObject([{ status: "fail", fix: expect.stringContaining("nodealloc checkpoint") }]);
+});

@@ -1,0 +1,33 @@
+import { expect, test } from "vitest";
+import { usesColour } from "../output.ts";
+import { deviceRows, usageBar } from "./top.ts";
+
+test.each([
+  [0n, 1000n, "[....................]   0%"],
+  [1n, 1000n, "[#...................]   0%"],
+  [999n, 1000n, "[###################.]  99%"],
+  [1000n, 1000n, "[####################] 100%"],
+  [1500n, 1000n, "[####################] 150%"],
+  [0n, 0n, "[....................]   0%"],
+  [5n, 0n, "[####################] 100%"],
+])("%s of %s is %s", (used, allocatable, bar) => {
+  expect(usageBar(used, allocatable)).toBe(bar);
+});
+
+const device = { node: "n", driver: "d", name: "x", claims: 1 };
+
+test("a device without capacities is all or nothing, and unknown use is not shown as none", () => {
+  expect(deviceRows({ ...device, state: "Allocated" })[0][4]).toContain("100%");
+  const capacity = { memory: { allocated: "0", allocatable: "16Gi" } };
+  expect(deviceRows({ ...device, state: "Unknown", capacity })).toEqual([
+    ["n", "d", "x", "memory", "", "", "16Gi", "1", "Unknown"],
+  ]);
+});
+
+test("colour needs a terminal, and NO_COLOR turns it off", () => {
+  expect([usesColour(true, {}), usesColour(false, {}), usesColour(true, { NO_COLOR: "1" })]).toEqual([
+    true,
+    false,
+    false,
+  ]);
+});

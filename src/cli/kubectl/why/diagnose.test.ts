@@ -1,0 +1,158 @@
+// Cases that are hard to stage on one node. The usual ones are in test/cluster/explain.test.ts.
+import { expect, test } from "vitest";
+import { diagnose } from "./diagnose.ts";
+
+const DRIVER = "nodealloc.dev";
+const now = Date.parse("2026-01-01T00:10:00Z");
+const selecting = (name, expression) => ({ metadata: { name }, spec: { selectors: [{ cel: { expression } }] } });
+const classes = [
+  selecting("memory", `device.driver == "${DRIVER}" && device.attributes["${DRIVER}"].type == "memory"`),
+];
+const offered = (name, type) => ({
+  name,
+  allowMultipleAllocations: true,
+  attributes: { type: { string: type } },
+  capacity: { size: { value: "4Gi", requestPolicy: { default: "256Mi" } } },
+});
+const slice = (node) => ({
+  driver: DRIVER,
+  nodeName: node,
+  pool: { name: node },
+  devices: [offered("memory-0", "memory"), offered("hugepages-2mi-0", "hugepages")],
+});
+const report = (node, free, more = {}) => ({
+  node,
+  status: {
+    mode: "manage",
+    conditions: [{ type: "Ready", status: "True" }],
+    devices: [{ driver: DRIVER, pool: node, name: "memory-0", type: "memory", capacity: { size: { free } } }],
+    claims: [],
+    ...more,
+  },
+});
+const agent = (node, ready = true) => ({
+  namespace: "sys",
+  name: `agent-${node}`,
+  node,
+  ready,
+  state: "CrashLoopBackOff",
+});
+const asking = (requests) => ({ deviceClassName: "memory", ...(requests && { capacity: { requests } }) });
+
+function pending(request, more = {}, spec = {}) {
+  const conditions = [
+    { type: "PodScheduled", message: "0/2 nodes are available: 2 cannot allocate all claims. preemption: no" },
+  ];
+  return diagnose({
+    now,
+    pod: { metadata: { namespace: "ns", name: "p", uid: "p" }, spec, status: { phase: "Pending", conditions } },
+    claims: [
+      { alias: "c", claimName: "c", object: { metadata: { name: "c" }, spec: { devices: { requests: [request] } } } },
+    ],
+    events: [],
+    classes,
+    slices: [slice("a"), slice("b")],
+    reports: [report("a", "0"), report("b", "128Mi")],
+    agents: [agent("a"), agent("b")],
+    ...more,
+  });
+}
+
+test("a device is called full only when every device that the pod could use is", () => {
+  expect(pending({ exactly: asking() })).toMatchObject({
+    reason: "DeviceFull",
+    summary: expect.stringContaining("memory-0 on b has 128Mi of size free where 256Mi is asked"),
+  });
+  const small = { exactly: asking({ size: "64Mi" }) };
+  expect(pending(small).reason).toBe("Unallocatable");
+  const nodes = ["a", "b"].map((name) => ({ name, labels: { name } }));
+  expect(pending(small, { nodes }, { nodeSelector: { name: "a" } }).reason).toBe("DeviceFull");
+  expect(pending({ exactly: asking() }, { reports: [report("a", "0")] }).reason).toBe("Unallocatable");
+  expect(pending({ exactly: { ...asking(), adminAccess: true } }).reason).toBe("Unallocatable");
+  expect(pending({ firstAvailable: [asking(), asking({ size: "64Mi" })] }).reason).toBe("Unallocatable");
+});
+
+test("a class whose selector we cannot follow gets the scheduler's word, not a guess", () => {
+  const either = [selecting("memory", 'device.driver == "x.example.com" || device.driver == "nodealloc.dev"')];
+  expect(pending({ exactly: asking() }, { classes: either }).summary).toBe(
+    "Pod ns/p is pending because the scheduler says: 0/2 nodes are available: 2 cannot allocate all claims.",
+  );
+});
+
+test.each([
+  ["UnknownCapacity", { exactly: asking({ memory: "1Gi" }) }, {}],
+  ["RequestTooLarge", { exactly: asking({ size: "1e200" }) }, {}],
+  ["AgentDown", { exactly: asking() }, { slices: [], agents: [agent("a", false)] }],
+  ["ObserveMode", { exactly: asking() }, { slices: [], reports: [report("a", "0", { mode: "observe" })] }],
+  ["NoDevices", { exactly: asking() }, { slices: [] }],
+])("a pending pod: %s", (reason, request, more) => {
+  expect(pending(request, more)).toMatchObject({ reason, problem: true });
+});
+
+function bound(status, { entry = {}, conditions = [], metadata = {}, ...more } = {}) {
+  const held = {
+    uid: "c",
+    name: "c",
+    state: "Prepared",
+    pods: [{ uid: "p" }],
+    devices: [{ driver: DRIVER }],
+    ...entry,
+  };
+  const object = { metadata: { name: "c", uid: "c" }, status: { reservedFor: [{ resource: "pods", uid: "p" }] } };
+  return diagnose({
+    now,
+    pod: { metadata: { namespace: "ns", name: "p", uid: "p", ...metadata }, spec: { nodeName: "a" }, status },
+    claims: [{ alias: "c", claimName: "c", object }],
+    events: [],
+    nodes: [{ name: "a", ready: true }],
+    reports: [report("a", "0", { claims: [held], conditions })],
+    agents: [agent("a")],
+    ...more,
+  });
+}
+
+const running = { phase: "Running" };
+const waiting = (reason, message) => ({
+  phase: "Pending",
+  containerStatuses: [{ state: { waiting: { reason, message } } }],
+});
+const sandboxed = { phase: "Pending", conditions: [{ type: "PodReadyToStartContainers", status: "True" }] };
+const failed = [{ reason: "FailedPrepareDynamicResources", message: "no room" }];
+const overdue = { deletionTimestamp: "2026-01-01T00:00:00Z", deletionGracePeriodSeconds: 30 };
+const lapse = { problems: [{ reason: "NotPinned", message: "cpuset.mems is 0-1" }] };
+
+test.each([
+  ["Unconfirmed", running, {}],
+  [
+    "Unconfirmed",
+    running,
+    {
+      reports: undefined,
+      claims: [{ object: { metadata: {}, status: { allocation: { devices: { results: [{ driver: DRIVER }] } } } } }],
+    },
+  ],
+  ["NotPinned", running, { entry: lapse }],
+  [
+    "EnforcementOff",
+    running,
+    { conditions: [{ type: "EnforcementAvailable", status: "True", reason: "EnforcementOff" }] },
+  ],
+  [
+    "NriUnavailable",
+    running,
+    { conditions: [{ type: "EnforcementAvailable", status: "False", reason: "NriUnavailable" }] },
+  ],
+  ["AgentDown", running, { entry: { state: "Enforced" }, agents: [agent("a", false)] }],
+  ["Enforced", running, { entry: { state: "Enforced" }, agents: [agent("a", false), agent("a")] }],
+  ["AgentDown", waiting("CreateContainerError", "CDI device injection failed"), { agents: [] }],
+  ["RuntimeRefused", waiting("CreateContainerError", "unresolvable CDI devices x"), {}],
+  ["NotClaims", waiting("ErrImagePull", "no image nodealloc/app"), { events: failed }],
+  ["PrepareFailed", { phase: "Pending" }, { events: failed }],
+  ["Starting", sandboxed, { events: failed }],
+  ["NodeNotReady", running, { metadata: overdue, nodes: [{ name: "a", ready: false }] }],
+  ["NotClaims", running, { metadata: { ...overdue, deletionGracePeriodSeconds: 0, finalizers: ["x"] } }],
+  ["AgentDown", running, { metadata: overdue, agents: [] }],
+  ["Terminating", running, { metadata: { deletionTimestamp: "2026-01-01T00:10:20Z" } }],
+])("a pod on a node: %s (%#)", (reason, status, more) => {
+  expect(bound(status, more).reason).toBe(reason);
+});
