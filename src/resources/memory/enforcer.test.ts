@@ -238,24 +238,6 @@ describe("read-back", () => {
     expect(files.map((file) => machine.readCgroup(file))).toEqual([String(q("1Gi")), "1", "1"]);
   });
 
-  test("a resize of one container moves its neighbour's limit, and a resize in flight is left alone", async () => {
-    const machine = new Machine(1);
-    for (const name of ["app", "other"]) {
-      const files = { "memory.limit_in_bytes": q("512Mi"), "memory.memsw.limit_in_bytes": q("512Mi") };
-      cpuset(machine.cgroup(`memory/${POD}/${name}`, files), `cpuset/${POD}/${name}`, "1", "cpuset.effective_mems");
-    }
-    const limitsAfter = async (size) => {
-      const resized = held("ram", memory.grants, [container("app", { limits: { memory: size } }), container("other")]);
-      machine.cgroup(`memory/${APP}`, { "memory.limit_in_bytes": q(size) });
-      const containers = [running("app", { memoryLimit: q("512Mi") }), running("other")];
-      await machine.resource().enforcer.readBack(podWith([resized], containers));
-      const files = ["app/memory.limit_in_bytes", "other/memory.limit_in_bytes", "other/memory.memsw.limit_in_bytes"];
-      return files.map((file) => BigInt(machine.readCgroup(`memory/${POD}/${file}`)));
-    };
-    expect(await limitsAfter("768Mi")).toEqual(["768Mi", "256Mi", "512Mi"].map(q));
-    expect(await limitsAfter("256Mi")).toEqual(["256Mi", "768Mi", "768Mi"].map(q));
-  });
-
   test("a pin that does not take effect is not called enforced", async () => {
     const machine = new Machine().cgroup(APP, {
       "memory.max": q("1Gi"),

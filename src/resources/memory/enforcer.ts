@@ -4,15 +4,15 @@ import type { Notify } from "../../claims/notice.ts";
 import { NodeallocError } from "../../errors.ts";
 import type { Logger } from "../../logger.ts";
 import { qualifiedName } from "../../names.ts";
-import type { Budget } from "./budgets.ts";
 import { cgroupPath } from "./cgroup-path.ts";
 import { Cgroups, hugetlbLimitFiles } from "./cgroups.ts";
 import type { ClaimMounts } from "./claim-mounts.ts";
-import { bytesText } from "./kinds.ts";
+import { limitLowered, numaNodesPooled } from "./notices.ts";
 import { checkNodesAllowed, checkRoomAbove, holdHugePageLimits } from "./pod-cgroup.ts";
 import { PodLimitGuard } from "./pod-limit-guard.ts";
-import { type ContainerPlan, memoryLimitOf, numaNodesOf, type PodPlan, planPod } from "./pod-plan.ts";
+import { type ContainerPlan, isPooled, memoryLimitOf, numaNodesOf, type PodPlan, planPod } from "./pod-plan.ts";
 import { readBackPod } from "./read-back.ts";
+import { Redivision } from "./redivision.ts";
 
 export interface MemoryEnforcerOptions {
   readonly sysfsDir: string;
@@ -61,10 +61,9 @@ export class MemoryEnforcer implements Enforcer {
     const podDirectory = this.holdPodLimits(cgroups, pod, plan);
 
     // A runtime fails the container when asked for a limit that the kernel lacks.
-    const memoryLimit = cgroups.lacks("memory") ? undefined : memoryLimitOf(planned, container);
+    const memoryLimit = cgroups.lacks("memory") ? undefined : await this.limitMemory(cgroups, pod, plan, container);
     const pinned = planned.numaNodes.length > 0 && !cgroups.lacks("cpuset") && !this.options.kubeletOwnsMemory();
-    if (memoryLimit !== undefined) this.tellIfLowered(pod, container, planned, memoryLimit);
-    if (pinned) this.tellIfPooled(pod, container, planned);
+    if (pinned && isPooled(planned)) this.options.notify(numaNodesPooled(pod, planned, container));
     return {
       ...(memoryLimit !== undefined && { memoryLimit }),
       ...(pinned && { memoryNodes: planned.numaNodes.join(",") }),
@@ -76,7 +75,8 @@ export class MemoryEnforcer implements Enforcer {
     const cgroups = new Cgroups(this.options.sysfsDir);
     const plan = planPod(pod);
     this.guardPodLimits(cgroups, pod, plan);
-    return readBackPod({ cgroups, mayPin: !this.options.kubeletOwnsMemory() }, pod, plan);
+    const settled = await this.redivision(cgroups, pod, plan, pod.containers).settle();
+    return readBackPod({ cgroups, settled, mayPin: !this.options.kubeletOwnsMemory() }, pod, plan);
   }
 
   /** The limits go with the pod's cgroup, which kubelet deletes. */
@@ -95,6 +95,29 @@ export class MemoryEnforcer implements Enforcer {
     return this.options.mounts.sweep(held);
   }
 
+  private async limitMemory(
+    cgroups: Cgroups,
+    pod: ClaimedPod,
+    plan: PodPlan,
+    container: Container,
+  ): Promise<bigint | undefined> {
+    const planned = plan.container(container.name);
+    const share = planned.memoryShare;
+    if (share === undefined) return undefined;
+    const neighbours = pod.containers.filter(({ name }) => name !== container.name);
+    const withheld = await this.redivision(cgroups, pod, plan, neighbours).makeRoom(share);
+    const limit = memoryLimitOf({ ...planned, memoryShare: share - withheld }, container) ?? share;
+    const asked = container.memoryLimit ?? 0n;
+    if (asked > limit) this.options.notify(limitLowered(pod, planned, container, asked, limit));
+    return limit;
+  }
+
+  private redivision(cgroups: Cgroups, pod: ClaimedPod, plan: PodPlan, containers: readonly Container[]): Redivision {
+    return new Redivision(cgroups, plan, containers, (container, from, to) =>
+      this.options.notify(limitLowered(pod, plan.container(container.name), container, from, to)),
+    );
+  }
+
   /** Kubelet allows a pod only the huge pages in its spec, and NRI cannot change the pod's cgroup. */
   private holdPodLimits(cgroups: Cgroups, pod: ClaimedPod, plan: PodPlan): string | undefined {
     const directory = this.guardPodLimits(cgroups, pod, plan);
@@ -110,36 +133,6 @@ export class MemoryEnforcer implements Enforcer {
     this.guard.guard(sandbox.pod, { directory, limits: plan.hugePages, claimUids: claims.map(({ uid }) => uid) });
     return directory;
   }
-
-  private tellIfLowered({ sandbox }: ClaimedPod, container: Container, planned: ContainerPlan, limit: bigint): void {
-    const asked = container.memoryLimit;
-    if (!asked || asked <= limit) return;
-    const grants = planned.budgets.filter((budget) => budget.kind === "memory").map(describe);
-    this.options.notify({
-      type: "Warning",
-      reason: "MemoryLimitLowered",
-      pod: sandbox.pod,
-      message:
-        `lowered the memory limit of container ${container.name} from ${bytesText(asked)} to ${bytesText(limit)}, ` +
-        `its share of ${grants.join(" and ")}`,
-    });
-  }
-
-  private tellIfPooled({ sandbox }: ClaimedPod, container: Container, planned: ContainerPlan): void {
-    if (planned.budgets.every((budget) => numaNodesOf([budget]).length === planned.numaNodes.length)) return;
-    this.options.notify({
-      type: "Warning",
-      reason: "NumaNodesPooled",
-      pod: sandbox.pod,
-      message:
-        `container ${container.name} has grants on different NUMA nodes (${planned.numaNodes.join(",")}) and the kernel ` +
-        "may take any of them from any of those; align the requests with matchAttribute: resource.kubernetes.io/numaNode",
-    });
-  }
-}
-
-function describe({ bytes, claim }: Budget): string {
-  return `the ${bytesText(bytes)} granted to claim ${claim.name}`;
 }
 
 /** As `unified` keys, because containerd drops NRI's own huge page limits by default. */

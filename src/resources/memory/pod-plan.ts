@@ -77,6 +77,11 @@ export function memoryLimitOf({ memoryShare, statedMemory }: ContainerPlan, cont
   return memoryShare && min(memoryShare, container.memoryLimit || (statedMemory ?? memoryShare));
 }
 
+/** Whether one of its requests could draw on a NUMA node that was granted for another. */
+export function isPooled({ budgets, numaNodes }: ContainerPlan): boolean {
+  return budgets.some((budget) => numaNodesOf([budget]).length < numaNodes.length);
+}
+
 export function numaNodesOf(budgets: readonly Budget[]): number[] {
   return [...new Set(budgets.flatMap((budget) => budget.numaNodes))].sort((a, b) => a - b);
 }

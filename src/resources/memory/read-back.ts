@@ -22,6 +22,8 @@ interface Check {
 
 export interface ReadBackContext {
   readonly cgroups: Cgroups;
+  /** Containers whose memory limits have just been found to be within the grant together. */
+  readonly settled: readonly Container[];
   /** False while kubelet's memory manager owns `cpuset.mems`. */
   readonly mayPin: boolean;
 }
@@ -90,7 +92,7 @@ function podChecks(context: ReadBackContext, { sandbox }: ClaimedPod, plan: PodP
 }
 
 function containerChecks(context: ReadBackContext, container: Container, plan: PodPlan): Check[] {
-  const { cgroups, mayPin } = context;
+  const { cgroups, settled, mayPin } = context;
   const planned = plan.container(container.name);
   const { numaNodes, hugePages } = planned;
 
@@ -113,7 +115,7 @@ function containerChecks(context: ReadBackContext, container: Container, plan: P
     return [{ budgets, reason, run }];
   };
 
-  const memory = planned.budgets.filter((budget) => budget.kind === "memory");
+  const memory = settled.includes(container) ? [] : planned.budgets.filter((budget) => budget.kind === "memory");
   const pinned = planned.budgets.filter((budget) => budget.numaNodes.length > 0);
   return [
     ...check("memory", memory, "MemoryLimitNotSet", (path) => holdMemoryLimit(cgroups, path, planned, container)),

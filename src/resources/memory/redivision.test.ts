@@ -1,0 +1,81 @@
+import { describe, expect, test } from "vitest";
+import { parseQuantity as q } from "../../quantity.ts";
+import { bytesText } from "./kinds.ts";
+import { Machine } from "./testing/machine.ts";
+import { claim, container, grant } from "./testing/workloads.ts";
+
+describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is resized from 512Mi", (version) => {
+  const directory = (name) => `${version === 1 ? "memory/" : ""}kubepods/pod/${name}`;
+  const limitFile = version === 1 ? "memory.limit_in_bytes" : "memory.max";
+
+  function resizedTo(size) {
+    const machine = new Machine(version);
+    const set = (name, limit, used = "0") => {
+      const stat =
+        version === 1 ? `total_cache ${q(limit)}\ntotal_rss ${q(used)}` : `anon ${q(used)}\nfile ${q(limit)}`;
+      const withSwap = version === 1 ? { "memory.memsw.limit_in_bytes": q(limit) } : {};
+      machine.cgroup(directory(name), { [limitFile]: q(limit), "memory.stat": stat, ...withSwap });
+    };
+    set("app", "512Mi");
+    set("other", "512Mi");
+    const unpinned = { ...grant("memory", 0, "1Gi"), details: { type: "memory" } };
+    const running = (name, limit) => ({
+      id: name,
+      name,
+      cgroupsPath: `/kubepods/pod/${name}`,
+      memoryLimit: limit && q(limit),
+    });
+    const podAsking = (limit) => ({
+      sandbox: { id: "s", pod: { namespace: "default", name: "web", uid: "web-uid" }, cgroupParent: "/kubepods/pod" },
+      claims: [claim("web", [unpinned], [container("app", { limits: { memory: size } }), container("other")])],
+      containers: [running("app", limit), running("other")],
+    });
+    const { enforcer } = machine.resource();
+    return {
+      machine,
+      set,
+      limits: () =>
+        ["app", "other"].map((name) => bytesText(BigInt(machine.readCgroup(`${directory(name)}/${limitFile}`)))),
+      update: async () =>
+        bytesText((await enforcer.limitContainer(podAsking("512Mi"), running("app", size))).memoryLimit),
+      readBack: async (asked) => (await enforcer.readBack(podAsking(asked))).get("web-claim-uid"),
+    };
+  }
+  const untroubled = { enforced: true, reason: "Enforced", message: "1Gi of memory" };
+
+  test("the neighbour is lowered, with an Event, before the container is raised", async () => {
+    const { machine, update, limits } = resizedTo("768Mi");
+    expect(await update()).toBe("768Mi");
+    expect(limits()).toEqual(["512Mi", "256Mi"]);
+    expect(machine.notices.map(({ message }) => message)).toEqual([
+      expect.stringContaining("other from 512Mi to 256Mi"),
+    ]);
+  });
+
+  test("memory that the neighbour uses is not taken until it lets go", async () => {
+    const { set, update, readBack, limits } = resizedTo("768Mi");
+    set("other", "512Mi", "400Mi");
+    expect(await update()).toBe("512Mi");
+    expect([await readBack("768Mi"), limits()]).toEqual([untroubled, ["512Mi", "512Mi"]]);
+    set("other", "512Mi", "100Mi");
+    expect([await readBack("768Mi"), limits()]).toEqual([untroubled, ["768Mi", "256Mi"]]);
+  });
+
+  test("a decrease that kubelet holds back is not forced, and the neighbour gains only once it is made", async () => {
+    const { machine, set, readBack, limits } = resizedTo("256Mi");
+    set("app", "512Mi", "400Mi");
+    expect([await readBack("512Mi"), limits()]).toEqual([untroubled, ["512Mi", "512Mi"]]);
+    set("app", "256Mi", "100Mi");
+    expect([await readBack("256Mi"), limits()]).toEqual([untroubled, ["256Mi", "768Mi"]]);
+    expect(machine.notices).toEqual([]);
+    if (version === 1)
+      expect(machine.readCgroup(`${directory("other")}/memory.memsw.limit_in_bytes`)).toBe(String(q("768Mi")));
+  });
+
+  test("limits that together exceed the grant are drift, and are lowered whatever is in use", async () => {
+    const { set, update, readBack, limits } = resizedTo("512Mi");
+    set("other", "4Gi", "2Gi");
+    expect(await update()).toBe("512Mi");
+    expect([await readBack("512Mi"), limits()]).toEqual([{ ...untroubled, repaired: true }, ["512Mi", "512Mi"]]);
+  });
+});

@@ -1,0 +1,83 @@
+import { join } from "node:path";
+import type { Container } from "../../claims/enforcer.ts";
+import { excess, sum } from "./arithmetic.ts";
+import { readBytes, readText } from "./cgroup-files.ts";
+import { cgroupPath } from "./cgroup-path.ts";
+import type { Cgroups } from "./cgroups.ts";
+import { holdMemoryLimit } from "./container-cgroup.ts";
+import { type ContainerPlan, memoryLimitOf, type PodPlan } from "./pod-plan.ts";
+
+/** A running container that a memory grant binds. */
+interface Seat {
+  readonly container: Container;
+  readonly planned: ContainerPlan;
+  readonly path: string;
+  readonly share: bigint;
+  readonly actual: bigint;
+}
+
+export type OnLowered = (container: Container, from: bigint, to: bigint) => void;
+
+/**
+ * Moves memory between a pod's running containers after an in-place resize has changed their shares. Unlike the repair
+ * of drift it kills nothing: a container gives up only what it does not use, and the others wait for the rest.
+ */
+export class Redivision {
+  private readonly seats: readonly Seat[];
+
+  constructor(
+    private readonly cgroups: Cgroups,
+    plan: PodPlan,
+    containers: readonly Container[],
+    private readonly onLowered: OnLowered,
+  ) {
+    this.seats = containers.flatMap((container) => {
+      const planned = plan.container(container.name);
+      if (planned.memoryShare === undefined) return [];
+      const path = cgroupPath(container.cgroupsPath);
+      const actual = readBytes(join(cgroups.directory("memory", path), cgroups.files.memoryLimit));
+      return actual === undefined ? [] : { container, planned, path, share: planned.memoryShare, actual };
+    });
+  }
+
+  /** Frees a newcomer's share, and returns how much of it the containers still hold. */
+  async makeRoom(share: bigint): Promise<bigint> {
+    // More than that is no earlier division but drift, which the read-back repairs and reports.
+    return sum(this.seats.map((seat) => excess(seat.actual, seat.share))) < share ? this.shrink() : 0n;
+  }
+
+  /** Returns the containers whose limits are within the grant together. Any others have drifted. */
+  async settle(): Promise<Container[]> {
+    const { seats } = this;
+    if (seats.length < 2 || sum(seats.map(({ actual, share }) => actual - share)) > 0n) return [];
+    if ((await this.shrink()) === 0n) {
+      for (const seat of seats) if (!(await this.hold(seat))) return [];
+    }
+    return seats.map((seat) => seat.container);
+  }
+
+  private async shrink(): Promise<bigint> {
+    let kept = 0n;
+    for (const seat of this.seats.filter(({ actual, share }) => actual > share)) {
+      const limit = memoryLimitOf(seat.planned, seat.container) ?? seat.share;
+      if (this.unreclaimable(seat) > limit || !(await this.hold(seat))) kept += seat.actual - seat.share;
+      else if (limit < (seat.planned.statedMemory ?? seat.actual)) this.onLowered(seat.container, seat.actual, limit);
+    }
+    return kept;
+  }
+
+  /** A failure is left for the read-back's own check to name. */
+  private hold({ path, planned, container }: Seat): Promise<boolean> {
+    return holdMemoryLimit(this.cgroups, path, planned, container).then(
+      () => true,
+      () => false,
+    );
+  }
+
+  /** What lowering the limit cannot free. The page cache is not part of it. */
+  private unreclaimable({ path }: Seat): bigint {
+    const stat = readText(join(this.cgroups.directory("memory", path), "memory.stat")) ?? "";
+    const lines = this.cgroups.version === 2 ? /^(?:anon|shmem|kernel) (\d+)$/gm : /^total_(?:rss|shmem) (\d+)$/gm;
+    return sum([...stat.matchAll(lines)].map(([, bytes = "0"]) => BigInt(bytes)));
+  }
+}
