@@ -7,7 +7,7 @@ import { SetIndex } from "./set-index.ts";
 
 export interface Entry {
   readonly info: ClaimInfo;
-  /** False only while kubelet is known never to have been given it. Not stored: after a restart it may have been. */
+  /** False only while kubelet is known not to have it. Not stored: after a restart it may have been. */
   readonly given: boolean;
   /** Why no container may start on it. */
   readonly stale?: Finding;

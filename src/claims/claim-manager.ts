@@ -118,7 +118,7 @@ export class ClaimManager {
   runtimeChanged(uid: string | undefined): void {
     const entry = uid ? this.#state.cache.get(uid) : undefined;
     if (!entry) this.#reconciler.retry();
-    if (entry && (entry.stale || entry.info.pods.length > 1)) this.#reconciler.schedule(entry.info);
+    if (entry && (entry.stale || !entry.given || entry.info.pods.length > 1)) this.#reconciler.schedule(entry.info);
   }
 
   /** Retries what failed, forgets what has expired, and applies the release rule. Does no I/O when all is well. */
@@ -158,7 +158,7 @@ export class ClaimManager {
     const pods = this.ports.cluster.pods();
     const recorded = (pod: PodView, name: string): boolean =>
       [...cache.ofPod(pod.uid)].some(({ info }) => info.name === name);
-    const running = pods.filter((pod) => !pod.finished && this.#state.hasStarted(pod.uid));
+    const running = pods.filter((pod) => !pod.finished && this.#state.seemsRunning(pod.uid));
     doubts.awaitExamination(running.flatMap((pod) => claimNamesOf(pod).filter(({ name }) => !recorded(pod, name))));
     for (const pod of pods) this.#podChanged(pod);
     for (const { info } of cache.all()) this.#reconciler.schedule(info);

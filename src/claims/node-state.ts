@@ -74,9 +74,18 @@ export class NodeState {
     return this.cache.get(uid)?.info.pods.map((pod) => pod.uid) ?? this.doubts.get(uid)?.podUids ?? [];
   }
 
-  /** Whether the pod has got past kubelet's prepare, as far as the API server or the runtime shows. */
-  hasStarted(podUid: string): boolean {
-    return this.ports.cluster.pod(podUid)?.started === true || this.ports.effects.hasLiveSandbox(podUid) === true;
+  /** The runtime's word where there is one: a pod's status still says "started" after its end, and after a reboot. */
+  seemsRunning(podUid: string): boolean {
+    const { cluster, effects, enforcement } = this.ports;
+    return (
+      (enforcement === "none" ? undefined : effects.hasLiveSandbox(podUid)) ?? cluster.pod(podUid)?.started === true
+    );
+  }
+
+  /** Under `required` the runtime will answer, so a guess is not needed. */
+  isRunning(podUid: string): boolean {
+    const { effects, enforcement } = this.ports;
+    return enforcement === "required" ? effects.hasLiveSandbox(podUid) === true : this.seemsRunning(podUid);
   }
 
   /** Under `bestEffort` the runtime may never answer, so only `required` takes silence for a yes. */

@@ -52,7 +52,7 @@ export class Reclaimer {
   }
 
   #isReservation({ given, info }: Entry): boolean {
-    return !given && !info.pods.some(({ uid }) => this.state.hasStarted(uid));
+    return !given && !info.pods.some(({ uid }) => this.state.seemsRunning(uid) || this.state.mayBeRunning(uid));
   }
 
   /** The watch's opinion, which only decides whether the live check is worth making. */

@@ -66,8 +66,8 @@ export class Reconciler {
   /** Takes at most one step. Returns whether another pass is needed. */
   async #pass(name: ObjectName, ticket: Ticket): Promise<boolean> {
     const { cluster } = this.state.ports;
-    if (!cluster.synced) return false;
     if (await this.#dropUnusedReservations(name)) return true;
+    if (!cluster.synced) return false;
     let view = cluster.claim(name);
     if (view === undefined && cluster.podsNaming(name).length > 0) return false;
 
@@ -84,10 +84,12 @@ export class Reconciler {
 
   /** A record that kubelet was never given goes with its pods. */
   async #dropUnusedReservations(name: ObjectName): Promise<boolean> {
-    const { cache, ports } = this.state;
+    const { cache, departed, ports } = this.state;
     let dropped = false;
     for (const { info, given, stale } of cache.named(name)) {
-      const wanted = !stale && info.pods.some(({ uid }) => ports.cluster.pod(uid)?.finished === false);
+      const left = departed.get(info.uid)?.podUids;
+      const wanted =
+        !stale && info.pods.some(({ uid }) => ports.cluster.pod(uid)?.finished === false && !left?.has(uid));
       if (!given && !wanted && (await this.reclaimer.dropReservation(info.uid))) dropped = true;
     }
     return dropped;

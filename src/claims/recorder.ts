@@ -81,7 +81,7 @@ export class Recorder {
     if (replaced) await this.retire(replaced, replaced.stale ?? REALLOCATED);
     this.#checkVacated(view.uid, users);
     const info = describeClaim(this.state, view, users);
-    const running = users.some(({ uid }) => this.state.hasStarted(uid));
+    const running = users.some(({ uid }) => this.state.isRunning(uid));
     const doubted = doubts.get(view.uid) !== undefined;
     // What a pod already runs on is a fact: it is counted even where it does not fit.
     if (!running) (doubted ? checkRoom : admit)(this.state, info, replaced?.info);

@@ -76,7 +76,13 @@ export class StateReader implements ClaimReader {
     const orphan = this.state.orphans.get(info.uid);
     const problem =
       orphan?.problem ?? stale ?? this.state.refused.get(info.uid)?.problem ?? this.#sharedAgainstItsKind(entry);
-    return { info, state: stateOf(entry, orphan?.since !== undefined), ...(problem ? { problem } : {}) };
+    return { info, state: this.#stateOf(entry), ...(problem ? { problem } : {}) };
+  }
+
+  #stateOf({ info, given, stale }: Entry): ClaimState {
+    if (this.state.orphans.get(info.uid)?.since !== undefined) return "Orphaned";
+    if (stale) return "Stale";
+    return given || info.pods.some(({ uid }) => this.state.isRunning(uid)) ? "Prepared" : "Reserved";
   }
 
   #sharedAgainstItsKind({ info }: Entry): Finding | undefined {
@@ -105,10 +111,4 @@ export class StateReader implements ClaimReader {
       problem: { reason: "RecordLost", message: `${cause}; nothing is granted from what it might hold` },
     };
   }
-}
-
-function stateOf({ given, stale }: Entry, orphaned: boolean): ClaimState {
-  if (orphaned) return "Orphaned";
-  if (stale) return "Stale";
-  return given ? "Prepared" : "Reserved";
 }

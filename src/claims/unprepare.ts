@@ -11,19 +11,23 @@ export const DEPARTURE_MS = 60_000;
 /** Answers kubelet's unprepare call from local state alone. Succeeds for a claim that is unknown or already gone. */
 export async function unprepare(state: NodeState, recorder: Recorder, claim: ObjectRef): Promise<void> {
   if (!isUid(claim.uid)) return;
-  const { cluster, effects, notify, clock } = state.ports;
+  const { effects, notify, clock, log } = state.ports;
   // Before the queue, so that it reaches the prepares that began earlier and none that begin later.
   state.queue.mark(claim, "unprepared");
   await state.queue.run(claim.uid, async () => {
-    // Some kubelets unprepare a shared claim under a pod that still runs. The watch gives that pod its claim back.
-    const running = (state.cache.get(claim.uid)?.info.pods ?? []).flatMap(({ uid }) => {
-      const pod = cluster.pod(uid);
-      return pod && !pod.terminating && !pod.finished && effects.hasLiveSandbox(uid) ? [pod] : [];
-    });
-    const gone = podsAround(state, claim).filter((uid) => !running.some((pod) => pod.uid === uid));
-    await remove(state, recorder, claim, gone, clock.now() + DEPARTURE_MS);
-    const message = `Kubelet unprepared claim ${claim.name} while this pod still runs; the agent is restoring its limits`;
-    for (const pod of running) notify({ type: "Warning", reason: "UnpreparedInUse", message, pod });
+    const entry = state.cache.get(claim.uid);
+    const running = entry?.info.pods.filter(({ uid }) => effects.hasLiveSandbox(uid)) ?? [];
+    if (!entry || running.length === 0) return remove(state, recorder, claim, clock.now() + DEPARTURE_MS);
+
+    // Some kubelets unprepare a shared claim under a pod that still runs. The record is no longer kubelet's, so it
+    // goes with that pod; until then the pod keeps its limits and its capacity.
+    state.departed.set(claim.uid, { claim, podUids: podsAround(state, claim), until: clock.now() + DEPARTURE_MS });
+    recorder.put({ ...entry, given: false });
+    log.warn(state.about(claim), "kubelet unprepared a claim that a pod still runs on; keeping it until the pod stops");
+    const message = `Kubelet unprepared claim ${claim.name} while this pod still runs; its limits stay until it stops`;
+    for (const { uid, name } of running) {
+      notify({ type: "Warning", reason: "UnpreparedInUse", message, pod: { uid, namespace: claim.namespace, name } });
+    }
   });
 }
 
@@ -40,29 +44,24 @@ export async function releaseByHand(
     const obstacle = force ? undefined : obstacleToRelease(state, state.podUidsOf(claim.uid));
     if (obstacle)
       throw new NodeallocError("invalid", `claim ${label} is kept: ${obstacle}; --force releases it anyway`);
-    await remove(state, recorder, claim, podsAround(state, claim), Number.POSITIVE_INFINITY);
+    await remove(state, recorder, claim, Number.POSITIVE_INFINITY);
   });
   state.ports.notify({ type: "Warning", reason: "ReleasedByHand", message: `Claim ${label} was released by hand` });
   return label;
 }
 
 /** Every pod for which the watch might bring the claim back. */
-function podsAround(state: NodeState, claim: ObjectRef): string[] {
+function podsAround(state: NodeState, claim: ObjectRef): Set<string> {
   const watched = state.ports.cluster.podsNaming(claim).map(({ uid }) => uid);
-  return [...state.podUidsOf(claim.uid), ...watched, ...(state.departed.get(claim.uid)?.podUids ?? [])];
+  return new Set([...state.podUidsOf(claim.uid), ...watched, ...(state.departed.get(claim.uid)?.podUids ?? [])]);
 }
 
-async function remove(
-  state: NodeState,
-  recorder: Recorder,
-  claim: ObjectRef,
-  podUids: string[],
-  until: number,
-): Promise<void> {
+async function remove(state: NodeState, recorder: Recorder, claim: ObjectRef, until: number): Promise<void> {
   const about = state.about(claim);
+  const podUids = podsAround(state, claim);
   await recorder.drop(claim.uid);
   state.queue.mark(claim, "changed");
-  if (podUids.length > 0) state.departed.set(claim.uid, { claim, podUids: new Set(podUids), until });
+  if (podUids.size > 0) state.departed.set(claim.uid, { claim, podUids, until });
   if (state.refused.delete(claim.uid)) state.announce(claim.uid);
   state.ports.log.info(about, "unprepared a claim");
 }

@@ -44,7 +44,7 @@ export function nextStep(state: NodeState, name: ObjectName, view: ClaimView | n
   if (entry && !entry.stale && isDeepStrictEqual(mergePods(state, view, entry.info.pods, users), entry.info.pods)) {
     return undefined;
   }
-  const ahead = !entry && !state.doubts.get(uid) && !pods.some((pod) => state.hasStarted(pod.uid));
+  const ahead = !entry && !state.doubts.get(uid) && !pods.some((pod) => state.seemsRunning(pod.uid));
   return { kind: "commit", uid, view, users, ahead };
 }
 

@@ -1,0 +1,130 @@
+import { ClaimRecords } from "../../src/agent/manage/claim-records.ts";
+import type { Disk } from "../../src/checkpoint/disk.ts";
+import { RecordStore } from "../../src/checkpoint/record-store.ts";
+import type { ClaimInfo } from "../../src/claims/claim-info.ts";
+import { ClaimManager } from "../../src/claims/claim-manager.ts";
+import type { Device } from "../../src/claims/device.ts";
+import type { Ports } from "../../src/claims/node-state.ts";
+import type { Notice } from "../../src/claims/notice.ts";
+import type { KubeletClaim } from "../../src/claims/ports.ts";
+import { silentLogger } from "../../src/logger.ts";
+import { DRIVER } from "../../src/names.ts";
+import { ControlPlane, NODE } from "./control-plane.ts";
+import { LaggingCluster } from "./lagging-cluster.ts";
+import { LossyDisk } from "./lossy-disk.ts";
+import { flush, ManualClock, Turns } from "./turns.ts";
+
+export const CAPACITY = 4n;
+export const GRACE_MS = 300_000;
+export const recordPath = (uid: string) => `/lib/state/claims/${uid}.json`;
+
+export function device(name: string, allocatable = CAPACITY): Device {
+  const size = {
+    unit: "bytes",
+    total: allocatable,
+    systemReserved: 0n,
+    allocatable,
+    policy: { default: 1n, min: 1n },
+  } as const;
+  return { name, resource: "widget", attributes: { type: "widget" }, capacities: { size } };
+}
+
+/** What outlives an agent process. */
+export class Machine {
+  readonly api = new ControlPlane();
+  readonly disk = new LossyDisk();
+  /** CDI files, by claim UID. */
+  readonly files = new Map<string, ClaimInfo>();
+  /** The UIDs of the pods that run. */
+  readonly sandboxes = new Set<string>();
+  readonly notices: Notice[] = [];
+  devices = [device("d0"), device("d1")];
+  kubeletFile: () => KubeletClaim[] | undefined = () => [];
+}
+
+/** Changes one part of the agent, to show that the model notices. */
+export interface Plant {
+  disk?(disk: Disk): Disk;
+  started?(agent: AgentProcess): void;
+}
+
+/** The real core and store over simulated I/O. To kill it, drop it: its parked operations then never finish. */
+export class AgentProcess {
+  readonly turns = new Turns();
+  readonly clock = new ManualClock();
+  readonly cluster: LaggingCluster;
+  readonly records: ClaimRecords;
+  readonly manager: ClaimManager;
+  /** False until NRI has synchronized. No sandbox starts until then. */
+  knowsRuntime = false;
+  #running = false;
+
+  static async start(machine: Machine, plant: Plant = {}) {
+    const agent = new AgentProcess(machine, plant);
+    await agent.manager.restore(await agent.records.load());
+    agent.manager.setDevices(machine.devices);
+    await agent.manager.start();
+    agent.#running = true;
+    plant.started?.(agent);
+    return agent;
+  }
+
+  private constructor(machine: Machine, plant: Plant) {
+    const turn = async (kind: "disk" | "effects") => (this.#running ? this.turns.park(kind) : undefined);
+    const notify = (notice: Notice) => void machine.notices.push(notice);
+    const disk = machine.disk.mount(() => turn("disk"));
+    this.cluster = new LaggingCluster(machine.api, this.turns);
+    this.records = new ClaimRecords({
+      store: new RecordStore("/lib/state", { node: NODE, driver: DRIVER }, plant.disk?.(disk) ?? disk),
+      nodeName: NODE,
+      config: { enforcement: "required", checkpoint: { onCorruption: "rebuild" } },
+      devices: () => machine.devices,
+      observe: () => {},
+      notify,
+      log: silentLogger,
+    });
+    const removeFile = (uid: string) => turn("effects").then(() => void machine.files.delete(uid));
+    const ports: Ports = {
+      nodeName: NODE,
+      enforcement: "required",
+      orphanGraceMs: GRACE_MS,
+      resources: [{ name: "widget", sharedByPods: true, describe: () => ({}), admit: () => {} }],
+      cluster: this.cluster,
+      store: this.records,
+      effects: {
+        whenReady: async () => {},
+        ensure: (claim) => turn("effects").then(() => void machine.files.set(claim.uid, claim)),
+        withdraw: removeFile,
+        remove: removeFile,
+        hasLiveSandbox: (uid) => (this.knowsRuntime ? machine.sandboxes.has(uid) : undefined),
+      },
+      readKubeletClaims: async () => {
+        const listed = machine.kubeletFile();
+        await turn("effects").catch(() => {});
+        return listed;
+      },
+      clock: this.clock,
+      notify,
+      log: silentLogger,
+    };
+    this.manager = new ClaimManager(ports);
+  }
+
+  joinRuntime() {
+    this.knowsRuntime = true;
+    this.manager.runtimeChanged(undefined);
+  }
+
+  /** Lets all I/O finish and, unless told otherwise, all watch events arrive. */
+  async settle({ watches = true, afterEach = () => {} } = {}) {
+    for (let steps = 0; steps < 20_000; steps++) {
+      await flush();
+      afterEach();
+      const [parked] = this.turns.parked;
+      const next = parked ? this.turns.take(parked).resume : watches && this.cluster.deliveries()[0];
+      if (!next) return;
+      next();
+    }
+    throw new Error("the agent never comes to rest");
+  }
+}

@@ -1,0 +1,94 @@
+import type { ClaimView, PodView } from "../../src/claims/cluster.ts";
+import { DRIVER } from "../../src/names.ts";
+
+export const NODE = "node-a";
+export const NAMESPACE = "team";
+
+export type Change = { pod: PodView | undefined; uid: string } | { claim: ClaimView | null; name: string };
+
+/** The API server, scheduler and claim controller in one. Its scheduler counts nothing, so the agent must. */
+export class ControlPlane {
+  readonly pods = new Map<string, PodView>();
+  readonly claims = new Map<string, ClaimView>();
+  /** The share that each pod was scheduled onto, kept after the pod and the claim have gone. */
+  readonly shareOf = new Map<string, { claimUid: string; shareId: string; device: string; size: bigint }>();
+  onChange: (change: Change) => void = () => {};
+  #serial = 0;
+
+  /** With `claimName`, the pod uses that named claim, which keeps its allocation if it has one. */
+  schedule(device: string, size: bigint, claimName?: string): PodView {
+    const uid = `pod-${++this.#serial}`;
+    const name = claimName ?? `${uid}-own`;
+    const base = { namespace: NAMESPACE, name, reservedFor: [], reservedForGroup: false };
+    const claim = this.claims.get(name) ?? {
+      ...base,
+      uid: `claim-${this.#serial}`,
+      ownerPodUid: claimName ? undefined : uid,
+    };
+    const share = {
+      request: "r",
+      className: "c",
+      driver: DRIVER,
+      pool: NODE,
+      device,
+      adminAccess: false,
+      parameters: [],
+    };
+    const allocation = claim.allocation ?? [{ ...share, shareId: `share-${this.#serial}`, consumed: { size } }];
+    this.putClaim({ ...claim, allocation, reservedFor: [...claim.reservedFor, { uid, name: uid }] });
+    const [given] = allocation;
+    this.shareOf.set(uid, {
+      claimUid: claim.uid,
+      shareId: given.shareId,
+      device: given.device,
+      size: given.consumed.size,
+    });
+    return this.putPod({
+      uid,
+      namespace: NAMESPACE,
+      name: uid,
+      createdAt: 0,
+      hostNetwork: false,
+      started: false,
+      terminating: false,
+      finished: false,
+      claims: [{ alias: "a", claimName: name }],
+      containers: [{ name: "main", role: "app", claims: [{ alias: "a" }], requests: {}, limits: {} }],
+    });
+  }
+
+  updatePod(uid: string, fields: Partial<PodView>) {
+    const pod = this.pods.get(uid);
+    if (pod) this.putPod({ ...pod, ...fields });
+  }
+
+  deletePod(uid: string) {
+    if (this.pods.delete(uid)) this.onChange({ uid, pod: undefined });
+  }
+
+  /** The claim controller's round: unreserve, deallocate, and collect what a pod owned. */
+  collect() {
+    for (const claim of [...this.claims.values()]) {
+      const reservedFor = claim.reservedFor.filter(({ uid }) => this.pods.get(uid)?.finished === false);
+      if (reservedFor.length === claim.reservedFor.length) continue;
+      this.putClaim({ ...claim, reservedFor, allocation: reservedFor.length > 0 ? claim.allocation : undefined });
+      if (claim.ownerPodUid) this.deleteClaim(claim.name);
+    }
+  }
+
+  deleteClaim(name: string) {
+    this.claims.delete(name);
+    this.onChange({ name, claim: null });
+  }
+
+  putClaim(claim: ClaimView) {
+    this.claims.set(claim.name, claim);
+    this.onChange({ name: claim.name, claim });
+  }
+
+  putPod(pod: PodView) {
+    this.pods.set(pod.uid, pod);
+    this.onChange({ uid: pod.uid, pod });
+    return pod;
+  }
+}

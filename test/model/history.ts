@@ -1,0 +1,133 @@
+import fc from "fast-check";
+import { GRACE_MS, type Plant, recordPath } from "./agent-process.ts";
+import { flush } from "./turns.ts";
+import { World } from "./world.ts";
+
+const MAX_PODS = 5;
+
+interface Move {
+  readonly weight: number;
+  readonly name: string;
+  run(luck: number): unknown;
+}
+
+export interface History {
+  /**
+   * Records are damaged, or kubelet loses its file, never both: with the two gone and the pod force-deleted, nothing
+   * is left that says what the pod holds.
+   */
+  readonly loss: "records" | "kubelet";
+  /** Each picks one of the moves that are possible then, and gives it a random number. */
+  readonly picks: readonly (readonly [number, number])[];
+}
+
+const uniform = fc.noBias(fc.integer({ min: 0, max: 0xffff }));
+export const histories: fc.Arbitrary<History> = fc.record({
+  loss: fc.constantFrom("records", "kubelet"),
+  picks: fc.array(fc.tuple(uniform, uniform), { maxLength: 300, size: "max" }),
+});
+
+const move = (weight: number, name: string, run: Move["run"]): Move => ({ weight, name, run });
+
+function controlPlaneMoves({ machine: { api } }: World): Move[] {
+  const schedule = (claimName?: string) => (luck: number) =>
+    api.schedule(`d${luck % 2}`, BigInt(1 + ((luck >> 1) % 4)), claimName);
+  return [
+    ...(api.pods.size < MAX_PODS ? [move(4, "schedule", schedule()), move(6, "schedule on x", schedule("x"))] : []),
+    ...[...api.pods.keys()].flatMap((uid) => [
+      move(1, `delete ${uid}`, () => api.updatePod(uid, { terminating: true })),
+      move(2, `force-delete ${uid}`, (luck) => {
+        api.deletePod(uid);
+        if (luck % 4 > 0) api.collect();
+      }),
+    ]),
+    move(4, "collect", () => api.collect()),
+    ...(api.claims.get("x")?.reservedFor.length === 0 ? [move(3, "delete x", () => api.deleteClaim("x"))] : []),
+  ];
+}
+
+function kubeletMoves(world: World, uid: string): Move[] {
+  const { kubelet, agent } = world;
+  const { api, sandboxes } = world.machine;
+  const pod = api.pods.get(uid);
+  const wanted = pod && !pod.terminating && !pod.finished;
+  if (kubelet.calls.has(uid)) return [move(1, `deadline ${uid}`, () => kubelet.abortCall(uid))];
+  if (sandboxes.has(uid)) {
+    if (!wanted) return [move(2, `stop ${uid}`, () => world.stopSandbox(uid))];
+    return pod.started ? [] : [move(3, `report ${uid}`, () => api.updatePod(uid, { started: true }))];
+  }
+  // Kubelet hears of a deletion late, too.
+  const start = kubelet.cleared.has(uid) ? [move(wanted ? 16 : 1, `start ${uid}`, () => world.startSandbox(uid))] : [];
+  if (wanted) return start.length > 0 ? start : [move(12, `prepare ${uid}`, () => kubelet.prepare(agent, uid))];
+  if (kubelet.claimOf(uid)) return [...start, move(3, `unprepare ${uid}`, () => world.unprepare(uid))];
+  const end = () => (pod.finished ? api.deletePod(uid) : api.updatePod(uid, { finished: true }));
+  return pod ? [move(4, `end ${uid}`, end)] : [];
+}
+
+function agentMoves(world: World): Move[] {
+  const { turns, cluster, clock, manager } = world.agent;
+  const ioError = () => Object.assign(new Error("injected failure"), { code: "EIO" });
+  return [
+    ...turns.parked.flatMap((parked) => [
+      move(14, `finish ${parked.kind}`, () => turns.take(parked).resume()),
+      move(1, `fail ${parked.kind}`, () => turns.take(parked).fail(ioError())),
+    ]),
+    ...cluster.deliveries().map((deliver) => move(6, "watch event", deliver)),
+    ...(world.agent.knowsRuntime ? [] : [move(20, "join NRI", () => world.agent.joinRuntime())]),
+    move(10, "settle", (luck) => world.settle(luck % 3 > 0)),
+    move(3, "time passes", (luck) => {
+      clock.advance([1000, 11_000, 61_000, GRACE_MS][luck % 4]);
+      void manager.tick();
+    }),
+  ];
+}
+
+function faultMoves(world: World, loss: History["loss"]): Move[] {
+  const { disk, api } = world.machine;
+  const damage = async (luck: number) => {
+    for (const uid of new Set([...api.shareOf.values()].map(({ claimUid }) => claimUid))) {
+      const bytes = disk.visible.get(recordPath(uid));
+      if (!bytes || (luck >> (Number(uid.split("-")[1]) % 8)) & 1) continue;
+      world.tampered.add(uid);
+      disk.tamper(recordPath(uid), [undefined, Buffer.alloc(0), bytes.subarray(0, luck % bytes.length)][luck % 3]);
+    }
+    await world.restartAgent();
+  };
+  return [
+    move(1, "kill the agent", () => world.restartAgent()),
+    move(1, "power cut", (luck) => world.cutPower(luck)),
+    move(1, "restart kubelet", (luck) => world.kubelet.restart({ loseFile: loss === "kubelet" && luck % 2 === 0 })),
+    ...(loss === "records" ? [move(1, "damage records", damage)] : []),
+  ];
+}
+
+/** Plays one history, and throws with its moves when it breaks a rule. */
+export async function play({ loss, picks }: History, plant?: Plant): Promise<World> {
+  const world = await World.create(plant);
+  const played: string[] = [];
+  try {
+    for (const [pick, luck] of picks) {
+      const moves = [
+        ...agentMoves(world),
+        ...[...world.machine.api.shareOf.keys()].flatMap((uid) => kubeletMoves(world, uid)),
+        ...controlPlaneMoves(world),
+        ...faultMoves(world, loss),
+      ];
+      let left = pick % moves.reduce((sum, { weight }) => sum + weight, 0);
+      const chosen = moves.find(({ weight }) => {
+        left -= weight;
+        return left < 0;
+      });
+      played.push(chosen.name);
+      await chosen.run(luck);
+      await flush();
+      world.check();
+    }
+    played.push("wind down");
+    await world.windDown();
+  } catch (error) {
+    error.message += `\nafter: ${played.join(", ")}\nwith: ${world.describe()}`;
+    throw error;
+  }
+  return world;
+}

@@ -1,0 +1,93 @@
+import fc from "fast-check";
+import { afterEach, expect, test, vi } from "vitest";
+import { ClaimCache } from "../../src/claims/claim-cache.ts";
+import type { Plant } from "./agent-process.ts";
+import { histories, play } from "./history.ts";
+import { Violation } from "./world.ts";
+
+const numRuns = Number(process.env.MODEL_HISTORIES ?? 1000);
+const seed = Number(process.env.MODEL_SEED ?? 1);
+
+afterEach(() => vi.restoreAllMocks());
+
+test(`the rules hold over ${numRuns} histories from seed ${seed}`, { timeout: 60_000 + numRuns * 100 }, async () => {
+  const reached: Record<string, number> = {};
+  const property = fc.asyncProperty(histories, async (history) => {
+    const world = await play(history);
+    const notices = world.machine.notices.map(({ reason }) => [reason, 1] as const);
+    for (const [what, count] of [...Object.entries(world.seen), ...notices])
+      reached[what] = (reached[what] ?? 0) + count;
+  });
+  // Shrinking a failure takes minutes, so it is asked for.
+  await fc.assert(property, { seed, numRuns, endOnFailure: !process.env.MODEL_SHRINK });
+
+  console.log(`The histories reached: ${JSON.stringify(reached)}`);
+  // Histories that never get this far would pass whatever the core did.
+  for (const what of [
+    "sandboxes",
+    "reallocations",
+    "unprepares",
+    "RecordRebuilt",
+    "OrphanReleased",
+    "ClaimNotAdmitted",
+  ]) {
+    expect(reached[what], what).toBeGreaterThan(numRuns / 100);
+  }
+});
+
+const PLANTED: [fault: string, symptom: RegExp, plant: () => Plant][] = [
+  [
+    "a missing directory sync",
+    /is lost|freed under/,
+    () => ({ disk: (disk) => ({ ...disk, syncDirectory: async () => {} }) }),
+  ],
+  [
+    "a release on a watch event",
+    /is lost|freed under/,
+    () => ({
+      started: ({ cluster, manager }) =>
+        cluster.subscribe({
+          claimChanged(name) {
+            const gone = manager.reader
+              .held()
+              .find(({ info }) => info.name === name.name && cluster.claim(name) === null);
+            if (gone) manager.unprepare(gone.info).catch(() => {});
+          },
+        }),
+    }),
+  ],
+  [
+    "a cache keyed by name",
+    /is lost|freed under/,
+    () => {
+      const { put } = ClaimCache.prototype;
+      vi.spyOn(ClaimCache.prototype, "put").mockImplementation(function (entry) {
+        for (const { info } of this.named(entry.info)) this.delete(info.uid);
+        return put.call(this, entry);
+      });
+      return {};
+    },
+  ],
+  [
+    "a stale allocation",
+    /stale allocation/,
+    () => ({
+      started({ cluster, manager }) {
+        const read = cluster.readClaim;
+        cluster.readClaim = async (name, signal) => {
+          const view = await read(name, signal);
+          const grant = view?.allocation && manager.reader.get(view.uid)?.info.grants[0];
+          return grant ? { ...view, allocation: [{ ...view.allocation[0], ...grant, consumed: grant.amounts }] } : view;
+        };
+      },
+    }),
+  ],
+];
+
+test.each(PLANTED)("the model catches %s", async (_fault, symptom, makePlant) => {
+  const plant = makePlant();
+  const property = fc.asyncProperty(histories, async (history) => void (await play(history, plant)));
+  const { errorInstance } = await fc.check(property, { seed, numRuns: 2000, endOnFailure: true });
+  expect(errorInstance).toBeInstanceOf(Violation);
+  expect(errorInstance.message).toMatch(symptom);
+});
