@@ -1,3 +1,4 @@
+import { deepFreeze } from "../frozen.ts";
 import { qualifiedName } from "../names.ts";
 import type { ClaimInfo } from "./claim-info.ts";
 import type { ObjectName } from "./cluster.ts";
@@ -11,13 +12,6 @@ export interface Entry {
   readonly given: boolean;
   /** Why no container may start on it. */
   readonly stale?: Finding;
-}
-
-function deepFreeze<Value>(value: Value): Value {
-  if (typeof value === "object" && value !== null && !Object.isFrozen(value)) {
-    for (const field of Object.values(Object.freeze(value))) deepFreeze(field);
-  }
-  return value;
 }
 
 /** The claims that this node holds, by UID, name and pod. It keeps the ledger in step. */

@@ -1,0 +1,382 @@
+// Single histories, each with the outcome that users expect. The model test covers their interleavings.
+import { beforeEach, describe, expect, test } from "vitest";
+import { decodeRecord, seal } from "../../src/checkpoint/codec.ts";
+import { MAX_CLAIMS } from "../../src/claims/admission.ts";
+import { ROOM_WAIT_MS } from "../../src/claims/prepare.ts";
+import { device, GRACE_MS, recordPath } from "./agent-process.ts";
+import { NAMESPACE } from "./control-plane.ts";
+import { flush } from "./turns.ts";
+import { World } from "./world.ts";
+
+let world: World;
+const api = () => world.machine.api;
+const reader = () => world.agent.manager.reader;
+const claimOf = (pod) => ({
+  uid: api().shareOf.get(pod.uid).claimUid,
+  namespace: NAMESPACE,
+  name: pod.claims[0].claimName,
+});
+const held = (pod) => reader().get(claimOf(pod).uid);
+const reasons = () => world.machine.notices.map(({ reason }) => reason);
+
+beforeEach(async () => {
+  world = await World.create();
+  world.agent.joinRuntime();
+  await world.settle();
+});
+
+/** Starts a call, and shows how it has ended so far. */
+function track(work: Promise<unknown>) {
+  const call = { outcome: "pending" };
+  work.then(
+    () => Object.assign(call, { outcome: "ok" }),
+    (error) => Object.assign(call, { outcome: error.message }),
+  );
+  return call;
+}
+const prepare = (pod) => track(world.agent.manager.prepare(claimOf(pod), new AbortController().signal));
+const unprepare = (pod) => track(world.agent.manager.unprepare(claimOf(pod)));
+
+async function run(deviceName: string, size: bigint, claimName?: string) {
+  const pod = api().schedule(deviceName, size, claimName);
+  world.kubelet.prepare(world.agent, pod.uid);
+  await world.settle();
+  world.startSandbox(pod.uid);
+  api().updatePod(pod.uid, { started: true });
+  await world.settle();
+  return pod;
+}
+
+async function forceDelete(pod) {
+  api().deletePod(pod.uid);
+  api().collect();
+  await world.settle();
+}
+
+async function pass(milliseconds: number) {
+  world.agent.clock.advance(milliseconds);
+  await Promise.all([world.agent.manager.tick(), world.settle()]);
+}
+
+async function restart() {
+  await world.restartAgent();
+  world.agent.joinRuntime();
+}
+
+/** Lets all I/O finish, except that of one kind, which fails. */
+async function failing(kind: string) {
+  for (await flush(); world.agent.turns.parked.length > 0; await flush()) {
+    const parked = world.agent.turns.take(world.agent.turns.parked[0]);
+    if (parked.kind === kind) parked.fail(new Error(`${kind} is down`));
+    else parked.resume();
+  }
+}
+
+describe("prepare ahead", () => {
+  test("a claim that its pod owns is then answered with the API server down", async () => {
+    const pod = api().schedule("d0", 1n);
+    await world.settle();
+    expect(held(pod).state).toBe("Reserved");
+    expect(reader().podHoldsClaim(pod.uid)).toBe(true);
+    const call = prepare(pod);
+    await failing("api");
+    expect([call.outcome, held(pod).state]).toEqual(["ok", "Prepared"]);
+  });
+
+  test("a named claim is read live all the same", async () => {
+    const pod = api().schedule("d0", 1n, "x");
+    await world.settle();
+    const call = prepare(pod);
+    await failing("api");
+    expect(call.outcome).toBe("api is down");
+  });
+
+  test("a reservation yields to the claim that kubelet asks for, and goes with its pod", async () => {
+    const [early, other] = [api().schedule("d0", 4n), api().schedule("d1", 1n)];
+    await world.settle();
+    const call = prepare(api().schedule("d0", 4n));
+    await world.settle();
+    await forceDelete(other);
+    expect([call.outcome, held(early), held(other), reasons()]).toEqual(["ok", undefined, undefined, []]);
+  });
+
+  test("what the cache hands out cannot change it", async () => {
+    const { info } = held(await run("d0", 1n));
+    expect(() => Object.assign(info.grants[0].amounts, { size: 9n })).toThrow(TypeError);
+  });
+});
+
+describe("a contested device", () => {
+  test("the call waits, and succeeds when the force-deleted holder is unprepared", async () => {
+    const holder = await run("d0", 4n);
+    await forceDelete(holder);
+    const call = prepare(api().schedule("d0", 4n));
+    await world.settle();
+    expect(call.outcome).toBe("pending");
+    world.stopSandbox(holder.uid);
+    world.unprepare(holder.uid);
+    await world.settle();
+    expect(call.outcome).toBe("ok");
+  });
+
+  test("after ten seconds the refusal names the holder", async () => {
+    await run("d0", 3n);
+    const call = prepare(api().schedule("d0", 2n));
+    await world.settle();
+    await pass(ROOM_WAIT_MS);
+    expect(call.outcome).toBe("it needs 2 size of d0, where 1 of 4 is free; held by team/pod-1-own (3, pod pod-1)");
+    expect(reader().troubled()).toMatchObject([{ state: "Refused", problem: { reason: "InsufficientCapacity" } }]);
+  });
+
+  test.each([
+    ["d0", 5n, /has only 4 in all/],
+    ["gone", 1n, /no longer offers/],
+  ])("a claim on %s for %d is refused at once", async (name, size, message) => {
+    const call = prepare(api().schedule(name, size));
+    await world.settle();
+    expect(call.outcome).toMatch(message);
+  });
+
+  test("admin access is not charged, and needs no room", async () => {
+    await run("d0", 4n);
+    const pod = api().schedule("d0", 4n);
+    const view = api().claims.get(claimOf(pod).name);
+    api().putClaim({ ...view, allocation: [{ ...view.allocation[0], adminAccess: true }] });
+    const call = prepare(pod);
+    await world.settle();
+    expect([call.outcome, reader().devices()[0].allocated]).toEqual(["ok", { size: 4n }]);
+  });
+
+  test("a hanging read holds up neither another claim nor its own unprepare", async () => {
+    const slow = api().schedule("d0", 1n);
+    const slowCall = prepare(slow);
+    await flush();
+    const hung = world.agent.turns.take(world.agent.turns.parked[0]);
+    const calls = [prepare(api().schedule("d0", 1n)), unprepare(slow)];
+    await world.settle(false);
+    expect(calls).toEqual([{ outcome: "ok" }, { outcome: "ok" }]);
+
+    hung.resume();
+    await world.settle(false);
+    expect([slowCall.outcome, held(slow)]).toEqual(["kubelet unprepared the claim during this call", undefined]);
+    const again = prepare(slow);
+    await world.settle();
+    expect(again.outcome).toBe("ok");
+  });
+});
+
+describe("a named claim", () => {
+  test("allocated again, with no call from kubelet, starts its new pod only on the new allocation", async () => {
+    const first = await run("d0", 4n, "x");
+    await forceDelete(first);
+    const second = await run("d1", 2n, "x");
+    expect(reader().standingOf(second.uid).blocked).toMatch(/pod pod-1 may still be running/);
+    world.stopSandbox(first.uid);
+    await world.settle();
+    expect(reader().standingOf(second.uid)).toMatchObject({ claims: [{ grants: [{ device: "d1" }] }] });
+    expect(
+      reader()
+        .devices()
+        .map(({ allocated }) => allocated),
+    ).toEqual([{}, { size: 2n }]);
+  });
+
+  test("shared, is counted once, and lists its current pods", async () => {
+    const [first, second] = [await run("d0", 3n, "x"), await run("d0", 3n, "x")];
+    expect(held(first).info.pods).toHaveLength(2);
+    await forceDelete(first);
+    world.stopSandbox(first.uid);
+    await world.settle();
+    expect([held(second).info.pods.map(({ uid }) => uid), reader().devices()[0].allocated]).toEqual([
+      [second.uid],
+      { size: 3n },
+    ]);
+  });
+
+  test("unprepared under a running pod, is reported and kept until that pod stops", async () => {
+    const pod = await run("d0", 3n, "x");
+    world.kubelet.restart({ loseFile: true });
+    const call = unprepare(pod);
+    await world.settle();
+    expect([call.outcome, reasons(), held(pod).state]).toEqual(["ok", ["UnpreparedInUse"], "Prepared"]);
+    world.stopSandbox(pod.uid);
+    await world.settle();
+    expect(held(pod)).toBeUndefined();
+  });
+});
+
+describe("the release rule", () => {
+  async function forgotten() {
+    const pod = await run("d0", 4n);
+    world.kubelet.restart({ loseFile: true });
+    await forceDelete(pod);
+    return pod;
+  }
+
+  test("an orphan is shown, then released after the grace period", async () => {
+    const pod = await forgotten();
+    world.stopSandbox(pod.uid);
+    await pass(0);
+    await pass(GRACE_MS - 1);
+    expect(held(pod).state).toBe("Orphaned");
+    await pass(1);
+    expect([held(pod), reasons()]).toEqual([undefined, ["ClaimOrphaned", "OrphanReleased"]]);
+  });
+
+  test("an orphan is released at once when its capacity is needed", async () => {
+    world.stopSandbox((await forgotten()).uid);
+    const call = prepare(api().schedule("d0", 4n));
+    await world.settle();
+    expect(call.outcome).toBe("ok");
+  });
+
+  test.each(["still has a sandbox", "missing or unreadable", "API server cannot be read"])(
+    "it is kept: %s",
+    async (why) => {
+      const pod = await forgotten();
+      if (!why.includes("sandbox")) world.stopSandbox(pod.uid);
+      if (why.includes("missing")) world.machine.kubeletFile = () => undefined;
+      for (const _round of [1, 2]) {
+        world.agent.clock.advance(GRACE_MS);
+        await Promise.all([world.agent.manager.tick(), failing("api")]);
+      }
+      expect(held(pod).problem).toEqual({ reason: "SuspectedOrphan", message: expect.stringContaining(why) });
+    },
+  );
+});
+
+describe("after a restart", () => {
+  test("a known, an unknown and a released claim are unprepared with the API server down", async () => {
+    const pod = await run("d0", 1n);
+    world.stopSandbox(pod.uid);
+    world.kubelet.restart({ loseFile: true });
+    await restart();
+    const calls = [unprepare(pod), unprepare(pod), unprepare(api().schedule("d0", 1n))];
+    await failing("api");
+    expect([calls.map(({ outcome }) => outcome), reader().held()]).toEqual([["ok", "ok", "ok"], []]);
+  });
+
+  test("a damaged record blocks grants until it is rebuilt, and a copy is kept", async () => {
+    const pod = await run("d0", 1n);
+    world.tampered.add(claimOf(pod).uid);
+    world.machine.disk.tamper(recordPath(claimOf(pod).uid), Buffer.from("{"));
+    await restart();
+    const call = prepare(api().schedule("d0", 1n));
+    await world.settle(false);
+    expect([call.outcome, reader().troubled()[0].state]).toEqual(["pending", "Unknown"]);
+    await world.settle();
+    await pass(1000);
+    expect([call.outcome, held(pod).state, reasons()]).toEqual([
+      "ok",
+      "Prepared",
+      ["CheckpointDamaged", "RecordRebuilt"],
+    ]);
+    expect([...world.machine.disk.durable.keys()].filter((path) => path.includes("damaged/"))).toHaveLength(1);
+  });
+
+  test("a record of a newer format is left untouched, and its claim still counts", async () => {
+    const pod = await run("d0", 1n);
+    const path = recordPath(claimOf(pod).uid);
+    world.tampered.add(claimOf(pod).uid);
+    world.machine.disk.tamper(path, seal({ formatVersion: 2 }));
+    await restart();
+    await world.settle();
+    expect([held(pod).state, decodeRecord(world.machine.disk.visible.get(path))]).toEqual([
+      "Prepared",
+      { kind: "newer", formatVersion: 2 },
+    ]);
+  });
+
+  test("claims on hardware that shrank or vanished are kept and shown, and new ones are refused", async () => {
+    const pods = [await run("d0", 3n), await run("d1", 1n)];
+    world.machine.devices = [device("d0", 2n)];
+    await restart();
+    const call = prepare(api().schedule("d0", 1n));
+    await world.settle();
+    await pass(ROOM_WAIT_MS);
+    expect(call.outcome).toMatch(/0 of 2 is free/);
+    expect(pods.map((pod) => held(pod).state)).toEqual(["Prepared", "Prepared"]);
+    expect(reader().devices()[1]).toMatchObject({
+      device: { name: "d1", fault: expect.stringContaining("vanished") },
+      allocated: { size: 1n },
+    });
+    expect(world.agent.records.changes().map(({ message }) => message)).toEqual([
+      expect.stringContaining("size of d0 has changed from 4 to 2"),
+      expect.stringContaining("size of d1 has changed from 4 to 0"),
+    ]);
+  });
+
+  test("after a power cut the CDI file is made again", async () => {
+    const pod = await run("d0", 1n);
+    await world.cutPower(0);
+    world.machine.files.clear();
+    prepare(pod);
+    await world.settle();
+    expect(world.machine.files.has(claimOf(pod).uid)).toBe(true);
+  });
+});
+
+describe("a failing disk", () => {
+  test("fails the call, charges nothing, and a retry succeeds", async () => {
+    const pod = api().schedule("d0", 4n);
+    const call = prepare(pod);
+    await failing("disk");
+    expect([call.outcome, reader().devices()[0].allocated]).toEqual([
+      expect.stringMatching(/cannot write the record .*disk is down/),
+      {},
+    ]);
+    const again = prepare(pod);
+    await world.settle();
+    expect(again.outcome).toBe("ok");
+  });
+
+  test("fails an unprepare, and the claim stays held", async () => {
+    const pod = await run("d0", 1n);
+    world.stopSandbox(pod.uid);
+    const call = unprepare(pod);
+    await failing("disk");
+    expect([call.outcome, held(pod).state]).toEqual([expect.stringMatching(/cannot remove the record/), "Prepared"]);
+  });
+});
+
+describe("an operator", () => {
+  test("cordons: new claims are refused, and those held are prepared and unprepared", async () => {
+    const pod = await run("d0", 1n);
+    world.agent.manager.setCordoned(true);
+    const calls = [prepare(api().schedule("d0", 1n)), prepare(pod)];
+    await world.settle();
+    world.stopSandbox(pod.uid);
+    world.unprepare(pod.uid);
+    await world.settle();
+    expect([calls.map(({ outcome }) => outcome), reader().held()]).toEqual([
+      [expect.stringContaining("cordoned"), "ok"],
+      [],
+    ]);
+  });
+
+  test("releases a claim in use only by force, and the watch does not bring it back", async () => {
+    const pod = await run("d0", 1n);
+    await expect(world.agent.manager.release("team/pod-1-own", false)).rejects.toThrow(/pod team\/pod-1 still uses it/);
+    await expect(world.agent.manager.release("team/other", true)).rejects.toThrow(/holds no claim/);
+    const forced = track(world.agent.manager.release(claimOf(pod).uid, true));
+    await world.agent.settle();
+    world.agent.clock.advance(GRACE_MS);
+    await Promise.all([world.agent.manager.tick(), world.agent.settle()]);
+    expect([forced.outcome, held(pod)]).toEqual(["ok", undefined]);
+  });
+});
+
+test("past the limit on claims, the refusal is quick and says so", async () => {
+  const { info } = held(await run("d0", 1n));
+  const claims = Array.from({ length: MAX_CLAIMS - 1 }, (_, index) => ({
+    ...info,
+    uid: `held-${index}`,
+    name: `held-${index}`,
+    grants: [],
+    pods: [],
+  }));
+  await Promise.all([world.agent.manager.restore({ claims, devices: [], unsound: [] }), world.settle()]);
+  const call = prepare(api().schedule("d0", 1n));
+  await world.settle();
+  expect(call.outcome).toBe(`this node already holds ${MAX_CLAIMS} claims, which is the limit`);
+});
