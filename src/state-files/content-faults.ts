@@ -1,4 +1,4 @@
-import { type CpuRange, parseCpuRanges } from "./cpu-list.ts";
+import { type CpuRange, MAX_CPUS, parseCpuList, parseCpuRanges } from "./cpu-list.ts";
 import type { CpuAssignment, CpuState, State } from "./reading.ts";
 
 /** `BestEffort` exists on Windows only. */
@@ -18,22 +18,21 @@ export function policyNamed(kind: keyof typeof POLICIES, name: string): string |
 }
 
 function cpuFaults(state: CpuState): string[] {
-  const shared = parseCpuRanges(state.defaultCpus);
+  const shared = parseCpuList(state.defaultCpus);
   if (!shared) return [`the default CPU set ${JSON.stringify(state.defaultCpus)} is not a CPU list`];
   const isStatic = state.policy === "static";
   if (isStatic && shared.length === 0 && state.assignments.length > 0) {
     return ["the default CPU set is empty although CPUs are assigned"];
   }
+  const isShared = new Uint8Array(MAX_CPUS);
+  for (const cpu of shared) isShared[cpu] = 1;
+  const overlaps = ([low, high]: CpuRange): boolean => isShared.subarray(low, high + 1).includes(1);
   return state.assignments.flatMap((assignment) => {
     const ranges = parseCpuRanges(assignment.cpus);
     const subject = `the CPU set ${JSON.stringify(assignment.cpus)} of ${holderOf(assignment)}`;
     if (!ranges) return [`${subject} is not a CPU list`];
-    return isStatic && overlap(ranges, shared) ? [`${subject} overlaps the default set`] : [];
+    return isStatic && ranges.some(overlaps) ? [`${subject} overlaps the default set`] : [];
   });
-}
-
-function overlap(first: readonly CpuRange[], second: readonly CpuRange[]): boolean {
-  return first.some(([low, high]) => second.some((other) => low <= other[1] && other[0] <= high));
 }
 
 export function holderOf({ podUid, container }: Pick<CpuAssignment, "podUid" | "container">): string {

@@ -1,5 +1,5 @@
 /** The kernel's own limit, and what keeps a short range from expanding without bound. */
-const MAX_CPUS = 8192;
+export const MAX_CPUS = 8192;
 
 export type CpuRange = readonly [low: number, high: number];
 

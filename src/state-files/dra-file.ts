@@ -6,6 +6,8 @@ import { convert } from "./layouts/layout.ts";
 import type { DraClaim, DraDevice } from "./reading.ts";
 import { StateFile } from "./state-file.ts";
 
+const READ_ONLY = new NodeallocError("unsupported", "DRA files from before 1.31 are read and verified only");
+
 /** A whole `dra_manager_state` of generation 1.31 or later. One without a place for share IDs leaves them out. */
 export function writeDraFile(claims: readonly DraClaim[], generation = "1.35"): string {
   const layout = DRA_LAYOUTS.find((each) => each.generation === generation);
@@ -13,30 +15,33 @@ export function writeDraFile(claims: readonly DraClaim[], generation = "1.35"): 
   return layout.write(layout.contentOf(inGenerationOf(layout, claims)));
 }
 
-/** Adds claims to an intact file of generation 1.31 or later, and leaves its own entries as they are. */
+/** Adds claims to an intact file. Of a claim that it has already, only the pods are added. */
 export function extendDraFile(text: string, claims: readonly DraClaim[], kubeletMinor?: number): string {
-  const part = new StateFile(Buffer.from(text)).part();
+  const file = new StateFile(Buffer.from(text));
+  const part = file.part();
   if (part instanceof NodeallocError) throw part;
   const own = part.opened.layout as DraLayout;
-  const stored = own.claimsOf(part.opened.value);
-  // Without claims, a file is the same in several generations and says nothing of its reader.
-  if (stored.length === 0) return writeDraFile(claims, generationFor(own.wrapping === "struct" ? 31 : kubeletMinor));
-  return own.write(own.contentOf([...stored, ...inGenerationOf(own, claims)]));
+  const stored = own.claimsOf(part.opened.value) as readonly StoredClaim[];
+  // Without claims, a file is the same in several generations and says little of its reader.
+  if (stored.length === 0) return writeDraFile(claims, generationToWrite(file, kubeletMinor));
+  if (own.generation < "1.31") throw READ_ONLY;
+  const added = new Map(claims.map((claim) => [claim.uid, claim]));
+  const kept = stored.map((claim) => {
+    const pods = added.get(claim.ClaimUID)?.podUids.map((uid): [string, object] => [uid, {}]);
+    added.delete(claim.ClaimUID);
+    return pods ? { ...claim, PodUIDs: new Map([...(claim.PodUIDs ?? []), ...pods]) } : claim;
+  });
+  return own.write(own.contentOf([...kept, ...inGenerationOf(own, [...added.values()])]));
 }
 
-/** A file without claims, to take the place of a damaged one. Throws if its kubelet may be older than 1.31. */
-export function freshDraFile(damaged: StateFile, kubeletMinor: number | undefined): string {
-  if (kubeletMinor === undefined && /^\s*\{\s*"version"/.test(damaged.text)) {
+/** For a file that replaces `old`. Throws if its kubelet may be older than 1.31. */
+export function generationToWrite(old: StateFile, kubeletMinor: number | undefined): string {
+  if (kubeletMinor === undefined) {
+    // Every kubelet from 1.32 on reads the newest generation, and skips the keys that it does not know.
+    if (!/"version"\s*:/.test(old.text)) return "1.35";
     throw new NodeallocError("invalid", "a kubelet from before 1.32 wrote this file: add --kubelet-version");
   }
-  if (kubeletMinor !== undefined && kubeletMinor < 31) {
-    throw new NodeallocError("unsupported", "DRA files from before 1.31 are read and verified only");
-  }
-  return writeDraFile([], generationFor(kubeletMinor));
-}
-
-/** Every kubelet from 1.32 on reads the newest generation, and skips the keys that it does not know. */
-function generationFor(kubeletMinor = Number.POSITIVE_INFINITY): string {
+  if (kubeletMinor < 31) throw READ_ONLY;
   return kubeletMinor >= 35 ? "1.35" : kubeletMinor >= 32 ? "1.32" : "1.31";
 }
 

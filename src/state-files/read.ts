@@ -3,7 +3,15 @@ import { contentFaults } from "./content-faults.ts";
 import { encode } from "./go/encode.ts";
 import { kindOfRoot } from "./kind.ts";
 import { convert } from "./layouts/layout.ts";
-import { FILE_NAMES, type Readable, type Reading, type State, type StateKind, type StateOf } from "./reading.ts";
+import {
+  type DraClaim,
+  FILE_NAMES,
+  type Readable,
+  type Reading,
+  type State,
+  type StateKind,
+  type StateOf,
+} from "./reading.ts";
 import { type Part, StateFile } from "./state-file.ts";
 
 /** Says what a state file holds. With `expected`, a file of another kind is unsupported. Never throws. */
@@ -30,7 +38,8 @@ export function readingOf(file: StateFile): Reading {
   const doubt = doubtAbout(file, part, state);
   if (doubt) return { status: "unsupported", kind, cause: doubt };
 
-  const legacy = file.wrapping === "dual" ? legacyHalf(file, part) : undefined;
+  const legacyPart = file.legacyPart();
+  const legacy = legacyPart && compareHalves(part, legacyPart);
   const refusals = [...(file.defect ? [file.defect] : []), ...contentFaults(state)];
   const owner = kind === "network" ? "Katalyst" : "Kubelet";
   const notes = [
@@ -64,12 +73,13 @@ function doubtAbout(file: StateFile, part: Part, state: State): string | undefin
       : `it has ${keys}, and none confirms its checksum: another release wrote it, or it is damaged`;
   }
   // The checksum of a string holds for any layout, so here the shape has to tell.
-  return verified && absentKeys > 0 && lacksItsSubstance(state) ? `it has ${keys} in place of known ones` : undefined;
+  return verified && mayHideUse(state, absentKeys) ? `it has ${keys}, which may hold what it seems to lack` : undefined;
 }
 
-function lacksItsSubstance(state: State): boolean {
-  if (state.kind !== "dra") return state.policy === "" || state.assignments.length === 0;
-  return state.claims.length === 0 || state.claims.some((claim) => claim.uid === "" || claim.drivers.length === 0);
+function mayHideUse(state: State, absentKeys: number): boolean {
+  if (state.kind !== "dra") return state.policy.toLowerCase() !== "none" && state.assignments.length === 0;
+  const isHollow = ({ uid, drivers }: DraClaim): boolean => uid === "" || drivers.length === 0;
+  return absentKeys > 0 && (state.claims.length === 0 || state.claims.some(isHollow));
 }
 
 function unknownKeysOf({ opened }: Part): string {
@@ -85,8 +95,7 @@ function checksumNotes({ checksum, opened }: Part): string[] {
   return [`The stored checksum is ${figures}. No layout confirms the content.`];
 }
 
-function legacyHalf(file: StateFile, main: Part): Pick<Readable, "legacyChecksum" | "notes"> {
-  const legacy = file.part("struct");
+function compareHalves(main: Part, legacy: Part | NodeallocError): Pick<Readable, "legacyChecksum" | "notes"> {
   if (legacy instanceof NodeallocError) {
     return {
       legacyChecksum: "mismatch",

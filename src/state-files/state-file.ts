@@ -79,9 +79,17 @@ export class StateFile {
     return result;
   }
 
-  /** The part that counts or, with `"struct"`, a dual file's copy for older kubelets. */
+  /** The part that counts or, with `"struct"`, what older kubelets make of a dual file. */
   part(wrapping = this.wrapping): Part | NodeallocError {
-    const layouts = this.layouts.filter((layout) => layout.wrapping === wrapping);
+    return this.#bestOf(this.layouts.filter((layout) => layout.wrapping === wrapping));
+  }
+
+  /** A dual file's copy for older kubelets, by the one layout in which it is written. */
+  legacyPart(): Part | NodeallocError | undefined {
+    return this.wrapping === "dual" ? this.#bestOf(this.layouts.flatMap(({ legacy }) => legacy ?? [])) : undefined;
+  }
+
+  #bestOf(layouts: readonly Layout[]): Part | NodeallocError {
     const results = [...layouts.filter(({ rare }) => !rare), ...layouts.filter(({ rare }) => rare)].map((layout) =>
       this.open(layout),
     );

@@ -27,11 +27,8 @@ if (!folder) {
     expect(reading.checksum === "verified").toBe(row.expected_valid === "yes");
     if (row.expected_valid === "yes") expect(reading.confirmedGenerations).toContain(row.generation);
     else if (reading.status === "readable") expect(reading.generation).toBe(row.generation);
-    if (row.legacy_checksum_valid !== "-") {
-      // The index asks whether the copy is valid as the generation that 1.37 writes there.
-      const { confirmedGenerations } = new StateFile(bytes).part("struct");
-      expect(confirmedGenerations.includes(row.kind === "cpu" ? "v2" : "v1")).toBe(row.legacy_checksum_valid === "yes");
-    }
+    const legacy = new StateFile(bytes).legacyPart();
+    expect(legacy ? (legacy.checksum === "verified" ? "yes" : "no") : "-").toBe(row.legacy_checksum_valid);
   });
 
   // Go wrote these, so they also show that we write what Go writes.

@@ -105,7 +105,9 @@ test("an in-place resize stays within the grant, and a limit changed behind our 
   await expectLimits([160, 96]);
   await resize("1Gi");
   await expectLimits([128, 128]);
-  await namespace.waitEvent("web", /^MemoryLimitLowered: .*container main from 1Gi to 128Mi/);
+  await namespace.waitEvent("web", /^MemoryLimitLowered: .*container main from \S+ to 128Mi/);
+  await namespace.waitEvent("web", /^MemoryLimitLowered: .*container other from 192Mi to 96Mi/);
+  expect((await namespace.events("web")).map(({ reason }) => reason)).not.toContain("DriftRepaired");
 
   // A restarted agent reads back at once; a running one would within its round.
   await cluster.node.signalAgent("TERM");

@@ -19,8 +19,12 @@ export function nodeProgram(major: 20 | 24): Promise<string> {
   return ownOrConda("node", "--version", new RegExp(`^v${major}\\.`), `nodejs=${major}`);
 }
 
-export function buildahProgram(): Promise<string> {
-  return ownOrConda("buildah", "--version", /^buildah/, "buildah");
+export async function buildahProgram(): Promise<{ program: string; env: NodeJS.ProcessEnv }> {
+  const own = findProgram("buildah");
+  if (own) return { program: own, env: {} };
+  // Buildah wants its network helper even for a build on the host's network, and conda-forge's comes without it.
+  const helpers = join(await unpackPackages("netavark", ["netavark"]), "usr/lib/podman");
+  return { program: join(await condaPrograms(["buildah"]), "buildah"), env: { CONTAINERS_HELPER_BINARY_DIR: helpers } };
 }
 
 export async function prometheusProgram(name: "prometheus" | "promtool"): Promise<string> {

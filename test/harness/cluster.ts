@@ -5,6 +5,7 @@ import { AGENT_NAMESPACE, AGENT_RELEASE, agentValues, waitForAgent } from "./age
 import { Api, type KubeObject } from "./api.ts";
 import { type Component, controlPlane } from "./control-plane.ts";
 import type { Daemon } from "./daemon.ts";
+import { Guest } from "./guest.ts";
 import { Images } from "./images.ts";
 import { type ClusterHandle, NODE_A, repositoryPath, searchPath } from "./layout.ts";
 import { enterNodeA, nodeAMachine } from "./machine.ts";
@@ -19,6 +20,8 @@ export class Cluster extends Api {
   readonly runDir: string;
   readonly images: Images;
   readonly node: TestNode;
+  /** Powered off until a test boots it. */
+  readonly guest: Guest;
   readonly etcd: Component;
   readonly apiServer: Component;
   readonly controllerManager: Component;
@@ -28,7 +31,9 @@ export class Cluster extends Api {
     super(handle.kubeconfig);
     this.runDir = handle.runDir;
     this.images = new Images(handle.binDir, handle.runDir);
-    this.node = new TestNode(NODE_A, nodeAMachine(handle), { handle, api: this, images: this.images });
+    const context = { handle, api: this, images: this.images };
+    this.node = new TestNode(NODE_A, nodeAMachine(handle), context);
+    this.guest = new Guest(this.node, context);
     const components = controlPlane(this.node, this, handle.runDir);
     this.etcd = components.etcd;
     this.apiServer = components.apiServer;
@@ -76,7 +81,7 @@ export class Cluster extends Api {
 
   /** The nodes that are up. */
   async nodes(): Promise<TestNode[]> {
-    return [this.node];
+    return this.guest.powered ? [this.node, this.guest] : [this.node];
   }
 
   /** Loads the workload image with more files on every node, and returns its name. Libraries come along. */

@@ -18,6 +18,7 @@ const handle = process.env.NODEALLOC_TEST_CLUSTER;
 if (!handle) throw new Error("no test cluster is up: this file belongs in test/cluster or test/guest");
 
 export const cluster: Cluster = new Cluster(JSON.parse(handle));
+export const { guest } = cluster;
 
 /**
  * A namespace for the current test. When the test ends its pods and claims are removed, and if it failed, the

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { type Api, condition } from "./api.ts";
 import { Daemon } from "./daemon.ts";
+import { ImageStore } from "./image-store.ts";
 import type { Image, Images } from "./images.ts";
 import { type ClusterHandle, HAS_IPV6, type NodeLayout } from "./layout.ts";
 import { type ExecOptions, Machine, Service } from "./machine.ts";
@@ -31,6 +32,7 @@ export class TestNode extends Machine {
   readonly address6: string;
   readonly kubelet: Daemon<KubeletOptions>;
   readonly containerd: Daemon<{ nri: boolean }>;
+  private readonly imageStore: ImageStore;
 
   constructor(
     private readonly layout: NodeLayout,
@@ -41,6 +43,7 @@ export class TestNode extends Machine {
     this.name = layout.name;
     this.address = layout.address;
     this.address6 = layout.address6;
+    this.imageStore = new ImageStore(this, context.images);
     const { runDir } = context.handle;
     this.containerd = new Daemon(this, {
       name: "containerd",
@@ -88,18 +91,13 @@ export class TestNode extends Machine {
 
   /** Makes an image available to pods, and returns its name. */
   async load(image: Image): Promise<string> {
-    const marker = (key: string): string => `/var/lib/harness/loaded/${key.replaceAll("/", "_")}`;
-    const loaded = (await this.list("/var/lib/harness/loaded")).map(marker);
-    if (loaded.includes(marker(image.name))) return image.name;
-    const present = image.layers.filter((layer) => loaded.includes(marker(layer)));
-    await this.importArchive(await this.context.images.archive(image, present));
-    await this.sh(`mkdir -p /var/lib/harness/loaded; touch ${shellWords([image.name, ...image.layers].map(marker))}`);
+    await this.imageStore.load(image);
     return image.name;
   }
 
   /** Imports an OCI or Docker archive, which must lie in the cluster's `runDir` for the guest to see it. */
-  async importArchive(path: string): Promise<void> {
-    await this.exec(["ctr", "--namespace=k8s.io", "images", "import", path]);
+  importArchive(path: string): Promise<void> {
+    return this.imageStore.importArchive(path);
   }
 
   /** The agent's processes, by their IDs on this node. There are two during an upgrade. */

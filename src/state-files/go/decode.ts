@@ -71,7 +71,8 @@ class Decoder {
       if (entries.has(key)) throw this.#repeated(written);
       entries.set(key, this.value(type.element, zeroOf(type.element), JSON.stringify(written)));
     });
-    return entries;
+    // A Go map has no order, so what is shown must not depend on the file's.
+    return new Map([...entries].sort(([a], [b]) => (a < b ? -1 : 1)));
   }
 
   #struct(type: Of<"struct">, value: StructValue): StructValue {

@@ -3,6 +3,8 @@ import type { DraClaim, DraDevice } from "../reading.ts";
 import { CLAIM, claim127, claim128, claim130, identity, viewOldClaim } from "./dra-before-1.31.ts";
 import { checksumField, envelopeLayout, type Layout, structLayout } from "./layout.ts";
 
+const API_VERSION = "checkpoint.dra.kubelet.k8s.io/v1";
+
 const location = { PoolName: ["PoolName", string], DeviceName: ["DeviceName", string] } as const;
 const use = { RequestNames: ["RequestNames", slice(string)], CDIDeviceIDs: ["CDIDeviceIDs", slice(string)] } as const;
 
@@ -46,7 +48,8 @@ function bare<C>(generation: string, claim: GoType<C>, viewOf: (claim: C) => Dra
     { generation, content, view: (root) => ({ kind: "dra", claims: claimsOf(root).map(viewOf) }) },
     { Version: "v1" },
   );
-  return { ...layout, claim, claimsOf, contentOf: (Entries) => ({ Version: "v1", Entries, Checksum: 0n }) };
+  const contentOf = (Entries: readonly unknown[]): unknown => ({ Version: "v1", Entries, Checksum: 0n });
+  return Object.assign(layout, { claim, claimsOf, contentOf });
 }
 
 function enveloped<C extends Viewable>(generation: string, claim: GoType<C>): DraLayout {
@@ -56,16 +59,13 @@ function enveloped<C extends Viewable>(generation: string, claim: GoType<C>): Dr
     List: ["ClaimInfoStateList", slice(claim)],
   });
   const claimsOf = (root: Decoded<typeof content>): readonly C[] => root.List ?? [];
-  return {
-    ...envelopeLayout({
-      generation,
-      content,
-      view: (root) => ({ kind: "dra", claims: claimsOf(root).map(viewClaim) }),
-    }),
-    claim,
-    claimsOf,
-    contentOf: (List) => ({ Kind: "DRACheckpoint", APIVersion: "checkpoint.dra.kubelet.k8s.io/v1", List }),
-  };
+  const layout = envelopeLayout({
+    generation,
+    content,
+    view: (root) => ({ kind: "dra", claims: claimsOf(root).map(viewClaim) }),
+  });
+  const contentOf = (List: readonly unknown[]): unknown => ({ Kind: "DRACheckpoint", APIVersion: API_VERSION, List });
+  return Object.assign(layout, { claim, claimsOf, contentOf });
 }
 
 type Viewable = Decoded<typeof claim131>;

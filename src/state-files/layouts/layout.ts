@@ -12,6 +12,8 @@ export interface Layout<T = unknown> {
   readonly wrapping: "struct" | "envelope" | "dual";
   /** Seldom met, so the last guess for a file that no checksum confirms. */
   readonly rare?: boolean;
+  /** For a dual layout, that of its copy for older readers. */
+  readonly legacy?: Layout;
   readonly content: GoType<T>;
   /** Throws when Go could not decode the file. A wrong checksum is not an error here. */
   open(text: string): Opened<T>;
@@ -81,12 +83,13 @@ export function envelopeLayout<T>(table: Table<T>): Layout<T> {
   return layout;
 }
 
-export const dualKeys = struct("", { Data: ["data", string], DataChecksum: ["dataChecksum", uint64] });
+const dualKeys = struct("", { Data: ["data", string], DataChecksum: ["dataChecksum", uint64] });
 
 export function dualLayout<T, L>(table: Table<T>, legacy: Layout<L>): Layout<T> {
   const layout: Layout<T> = {
     ...table,
     wrapping: "dual",
+    legacy,
     open(text) {
       const { Data, DataChecksum } = decode(text, dualKeys).value;
       const decoding = decodeInner("data", Data, table.content);

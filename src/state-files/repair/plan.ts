@@ -2,8 +2,9 @@ import { NodeallocError } from "../../errors.ts";
 import { contentFaults } from "../content-faults.ts";
 import type { Layout, Opened } from "../layouts/layout.ts";
 import { halvesAgree } from "../read.ts";
-import { MISSING, StateFile } from "../state-file.ts";
-import { readerOf } from "../verify/kubelet-readers.ts";
+import type { Reading } from "../reading.ts";
+import { MISSING, type Part, StateFile } from "../state-file.ts";
+import { FIRST_POD_LEVEL_MINOR, readerOf } from "../verify/kubelet-readers.ts";
 import { judge, type Target, type Verdict } from "../verify/verdict.ts";
 import { type Draft, inLayout, isReadOnly, withPolicy, withTablesFor } from "./edits.ts";
 
@@ -54,22 +55,33 @@ function chooseSource(file: StateFile, { reading }: Verdict, request: RepairRequ
   }
   if (main?.checksum === "verified") return draftOf(main.opened);
 
-  const legacy = file.wrapping === "dual" ? file.part("struct") : undefined;
   const prefersMain = main && request.acceptUnverified && !request.acceptLoss?.includes("data");
-  if (legacy && !(legacy instanceof NodeallocError) && legacy.checksum === "verified" && !prefersMain) {
-    const same =
-      main && halvesAgree(main, legacy) && inLayout(draftOf(main.opened), legacy.opened.layout).lost.length === 0;
-    return draftOf(legacy.opened, ["take the content from the intact copy for older kubelets"], same ? [] : ["data"]);
-  }
+  const olderCopy = prefersMain ? undefined : intactOlderCopy(file, main);
+  if (olderCopy) return olderCopy;
   if (main && request.acceptUnverified) return draftOf(main.opened, ["sign content that no checksum confirms"]);
-  if (reading.status === "unsupported" || !file.kind) throw refusal("a file of an unknown layout is left as it is");
-  if (file.kind === "dra") return undefined;
-  if (file.failure === MISSING) throw refusal("nothing else records these assignments: kubelet starts afresh");
-  throw refusal(
-    main
-      ? "no layout confirms the content, and a new checksum would hide any damage: look it over with `inspect`, then add --accept-unverified"
-      : "nothing else records these assignments, so they cannot be recovered: kubelet starts afresh once the file is moved away",
-  );
+  if (file.kind === "dra" && reading.status !== "unsupported") return undefined;
+  throw refusal(whyNoSource(file, reading));
+}
+
+function intactOlderCopy(file: StateFile, main: Part | undefined): Draft | undefined {
+  const legacy = file.legacyPart();
+  if (!legacy || legacy instanceof NodeallocError || legacy.checksum !== "verified") return undefined;
+  const holdsAll =
+    main && halvesAgree(main, legacy) && inLayout(draftOf(main.opened), legacy.opened.layout).lost.length === 0;
+  return draftOf(legacy.opened, ["take the content from the intact copy for older kubelets"], holdsAll ? [] : ["data"]);
+}
+
+function whyNoSource({ kind, failure }: StateFile, { status }: Reading): string {
+  if (!kind) return "its content does not tell its kind; give it the name that kubelet uses";
+  if (status === "unsupported") {
+    const way = kind === "dra" ? "; if it is damaged, move it away and repair the missing file" : "";
+    return `a file of an unknown layout is left as it is${way}`;
+  }
+  if (status === "readable") {
+    return "a new checksum would hide any damage: look the content over with `inspect`, then add --accept-unverified";
+  }
+  const when = failure === MISSING ? "without the file" : "once the file is moved away";
+  return `nothing else records these assignments, so they cannot be recovered: kubelet starts afresh ${when}`;
 }
 
 function isEmptyAndIntact({ layout, value, stored, computed }: Opened): boolean {
@@ -94,7 +106,8 @@ function mend(file: StateFile, source: Draft, request: RepairRequest): Plan {
   const unaccepted = best.lost.filter((key) => !request.acceptLoss?.includes(key));
   if (unaccepted.length > 0) {
     const keys = unaccepted.map((key) => JSON.stringify(key)).join(" and ");
-    const gate = unaccepted.includes("podEntries") ? " (or --pod-level-resource-managers, if that gate is on)" : "";
+    const mayHaveGate = unaccepted.includes("podEntries") && (request.kubelet?.minor ?? 0) >= FIRST_POD_LEVEL_MINOR;
+    const gate = mayHaveGate ? " (or --pod-level-resource-managers, if that gate is on)" : "";
     throw refusal(
       `the repair would lose what ${keys} holds: to agree, add --accept-loss ${best.lost.join(",")}${gate}`,
     );

@@ -86,7 +86,7 @@ function whyNotOpened(file: StateFile, reader: Reader): Load {
   if (part.checksum === "unverifiable") return refusal("the checksum is 0 or absent");
   const accepted = reader.accepts.toSorted().join(", ");
   return refusal(
-    `the file is intact, but of generation ${part.opened.layout.generation}, and it reads only ${accepted}`,
+    `the file is intact, but of generation ${part.opened.layout.generation}, and this kubelet reads only ${accepted}`,
   );
 }
 

@@ -1,0 +1,25 @@
+# docker buildx build --platform linux/amd64,linux/arm64 --tag REGISTRY/nodealloc:VERSION .
+#
+# The base needs Node.js 20.19 or later, npm and a shell. It also needs iproute2 and util-linux, unless it has apt-get.
+ARG BASE_IMAGE=docker.io/library/node:24-trixie-slim
+
+# The bundle is plain JavaScript, so one build on the builder's own platform serves every target.
+FROM --platform=$BUILDPLATFORM $BASE_IMAGE AS build
+WORKDIR /src
+COPY package.json package-lock.json .npmrc ./
+RUN npm ci --ignore-scripts --no-audit --no-fund
+COPY . .
+RUN npm run build
+
+FROM $BASE_IMAGE
+RUN if ! command -v tc >/dev/null; then \
+      apt-get update && apt-get install --yes --no-install-recommends iproute2 && rm -rf /var/lib/apt/lists/*; \
+    fi
+COPY --from=build /src/package.json /src/LICENSE /opt/nodealloc/
+COPY --from=build /src/dist /opt/nodealloc/dist
+RUN for program in ip tc nsenter mount umount; do \
+      command -v "$program" >/dev/null || { echo "the base image lacks $program" >&2; exit 1; }; \
+    done \
+    && ln -s /opt/nodealloc/dist/nodealloc.js /usr/local/bin/nodealloc
+LABEL org.opencontainers.image.title="nodealloc" org.opencontainers.image.licenses="Apache-2.0"
+ENTRYPOINT ["nodealloc"]

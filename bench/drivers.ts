@@ -1,0 +1,37 @@
+// The drivers that a run compares, each as a shell command.
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { build } from "esbuild";
+import type { Cluster } from "../test/harness/cluster.ts";
+import { repositoryPath } from "../test/harness/layout.ts";
+import { shellWords } from "../test/harness/process.ts";
+
+export interface DriverSpec {
+  readonly label: string;
+  /** Run by `sh` with NODE_NAME, KUBECONFIG, KUBELET_DIR, STATE_DIR and CDI_DIR set. It must be one simple command. */
+  readonly command: string;
+  readonly publishesSlices: boolean;
+}
+
+/** `name=command`, as typed after `--driver`. */
+export function parseDriver(text: string): DriverSpec {
+  const [, label, command] = /^([\w.-]+)=(.+)$/s.exec(text) ?? [];
+  if (!label || !command) throw new Error(`--driver takes NAME=COMMAND, not ${JSON.stringify(text)}`);
+  return { label, command, publishesSlices: true };
+}
+
+/** Bundled, as the agent is: loading from node_modules would make the floor too easy to meet. */
+export async function floorDriver(cluster: Cluster): Promise<DriverSpec> {
+  const outfile = join(cluster.runDir, "floor.cjs");
+  const entryPoints = [repositoryPath("bench/floor.ts")];
+  await build({ entryPoints, outfile, bundle: true, platform: "node", minifyWhitespace: true, minifySyntax: true });
+  return { label: "floor", command: shellWords([process.execPath, outfile]), publishesSlices: false };
+}
+
+export async function nodeallocDriver(cluster: Cluster, enforcement: string): Promise<DriverSpec> {
+  const config = join(cluster.runDir, `bench-${enforcement}.json`);
+  await writeFile(config, JSON.stringify({ enforcement }));
+  const agent = shellWords([await cluster.images.bundle(), "agent", "--config", config]);
+  const directories = '--kubelet-dir "$KUBELET_DIR" --state-dir "$STATE_DIR" --cdi-dir "$CDI_DIR"';
+  return { label: `nodealloc (${enforcement})`, command: `${agent} ${directories}`, publishesSlices: true };
+}

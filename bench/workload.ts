@@ -1,0 +1,85 @@
+// Plays the part of the claim controller and the scheduler, so that the moment of each binding is known.
+import { randomUUID } from "node:crypto";
+import { parseQuantity } from "../src/quantity.ts";
+import type { DraClaim } from "../src/state-files/reading.ts";
+import type { KubeObject } from "../test/harness/api.ts";
+import { claim, claimTemplate, pod, request } from "../test/harness/builders.ts";
+import type { TestNamespace } from "../test/harness/namespace.ts";
+
+/** One entry of an allocation's results, less its request. */
+export type Seat = KubeObject & { driver: string; pool: string; device: string };
+
+/** What `count` claims can hold at once: whole devices, or the least shares of shared ones. */
+export function seatsIn(slices: readonly KubeObject[], count: number): Seat[] {
+  const seats: Seat[] = [];
+  for (const { spec } of slices) {
+    for (const { name, allowMultipleAllocations, capacity = {} } of spec.devices ?? []) {
+      const whole = { driver: spec.driver, pool: spec.pool.name, device: name };
+      if (!allowMultipleAllocations) {
+        seats.push(whole);
+        continue;
+      }
+      const shares = Object.entries<KubeObject>(capacity).map(([key, { value, requestPolicy }]) => {
+        const least = requestPolicy?.validRange?.min ?? requestPolicy?.default ?? value;
+        return { key, least, fits: Number(parseQuantity(value)) / Number(parseQuantity(least)) };
+      });
+      // A share of nothing may be refused, as a bandwidth claim without a rate is.
+      if (shares.some(({ fits }) => !Number.isFinite(fits))) continue;
+      const consumedCapacity = Object.fromEntries(shares.map(({ key, least }) => [key, least]));
+      const length = Math.floor(Math.min(count, ...shares.map(({ fits }) => fits)));
+      seats.push(...Array.from({ length }, () => ({ ...whole, consumedCapacity })));
+    }
+  }
+  if (seats.length < count)
+    throw new Error(`the driver offers room for ${seats.length} claims, and the run needs ${count}`);
+  return seats.slice(0, count);
+}
+
+export class Workload {
+  #made = 0;
+
+  constructor(
+    private readonly namespace: TestNamespace,
+    private readonly nodeName: string,
+  ) {}
+
+  /** Makes a pod, not yet bound, and its allocated claim. Returns kubelet's entry for it; both have one name. */
+  async create(seat: Seat, kind: "owned" | "named"): Promise<DraClaim> {
+    const { namespace } = this;
+    const name = `p${this.#made++}`;
+    const requests = [request("r", "bench.example.com")];
+    const wanted = claim(name, requests);
+    const claims = [kind === "owned" ? claimTemplate(name, requests) : wanted];
+    const podUid = (await namespace.apply(pod(name, { claims }))).metadata.uid;
+    if (kind === "owned") {
+      wanted.metadata.annotations = { "resource.kubernetes.io/pod-claim-name": name };
+      wanted.metadata.ownerReferences = [{ apiVersion: "v1", kind: "Pod", name, uid: podUid, controller: true }];
+      await namespace.patch("Pod", `${name}/status`, {
+        status: { resourceClaimStatuses: [{ name, resourceClaimName: name }] },
+      });
+    }
+    const { uid } = (await namespace.apply(wanted)).metadata;
+    const result = { request: "r", ...seat, ...(seat.consumedCapacity && { shareID: randomUUID() }) };
+    const onNode = { matchFields: [{ key: "metadata.name", operator: "In", values: [this.nodeName] }] };
+    const allocation = { devices: { results: [result] }, nodeSelector: { nodeSelectorTerms: [onNode] } };
+    const reservedFor = [{ resource: "pods", name, uid: podUid }];
+    await namespace.patch("ResourceClaim", `${name}/status`, { status: { allocation, reservedFor } });
+    const devices = [{ driver: seat.driver, pool: seat.pool, name: seat.device, requests: ["r"], cdiIds: [] }];
+    return { uid, namespace: namespace.name, name, podUids: [podUid], drivers: [seat.driver], devices, cdiIds: [] };
+  }
+
+  async bind({ namespace, name }: DraClaim): Promise<void> {
+    const binding = { apiVersion: "v1", kind: "Binding", metadata: { name }, target: { name: this.nodeName } };
+    await this.namespace.request("POST", `/api/v1/namespaces/${namespace}/pods/${name}/binding`, binding);
+  }
+
+  async remove({ name }: DraClaim): Promise<void> {
+    await this.namespace.delete("Pod", name, { force: true });
+    await this.namespace.delete("ResourceClaim", name);
+  }
+
+  async removeAll(): Promise<void> {
+    await this.namespace.deleteAll("Pod", { gracePeriodSeconds: 0 });
+    await this.namespace.deleteAll("ResourceClaim");
+  }
+}

@@ -1,0 +1,184 @@
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { readStateFile } from "../read.ts";
+import { sampleDraFile, signedFile } from "../sample-files.ts";
+import { StateFile } from "../state-file.ts";
+import { judge } from "../verify/verdict.ts";
+import { planRepair } from "./plan.ts";
+
+const MIB = 2 ** 20;
+const read = (text) => readStateFile(Buffer.from(text));
+const kubelet = (minor, podLevel = false) => ({ kubelet: { minor, podLevel } });
+const refused = (text) => ({ outcome: "refused", reason: expect.stringContaining(text) });
+
+function plan(text, request = {}) {
+  const file = new StateFile(Buffer.from(text));
+  return planRepair(file, judge(file, request), request);
+}
+
+/** Sizes are in MiB. Each node has 100 of huge pages, and 50 reserved for the system. */
+function machineOf(...totals) {
+  const hugePages = [{ pageSize: BigInt(2 * MIB), total: BigInt(100 * MIB) }];
+  return { numa: true, nodes: totals.map((total, id) => ({ id, memoryTotal: BigInt(total * MIB), hugePages })) };
+}
+
+function nodeOf(total, reserved, numberOfAssignments, cells) {
+  const table = (...figures) =>
+    Object.fromEntries(
+      ["total", "systemReserved", "allocatable", "reserved", "free"].map((key, at) => [key, figures[at] * MIB]),
+    );
+  const memory = table(total, 50, total - 150, reserved, total - 150 - reserved);
+  return { numberOfAssignments, memoryMap: { memory, "hugepages-2Mi": table(100, 0, 100, 0, 100) }, cells };
+}
+
+const block = (size, ...numaAffinity) => [{ numaAffinity, type: "memory", size: size * MIB }];
+const staticFile = (nodes, entries, generation = "v1", more = {}) =>
+  signedFile("memory", generation, { policyName: "Static", machineState: { ...nodes }, entries, ...more });
+
+describe("NUMA totals that moved", () => {
+  const entries = { pod: { app: block(600, 0) } };
+  const before = (generation) => staticFile([nodeOf(1000, 600, 1, [0]), nodeOf(1000, 0, 0, [1])], entries, generation);
+
+  test.each(["v1", "v2", "v3"])("are mended in %s, keeping generation and assignments", (generation) => {
+    expect(plan(before(generation), { machine: machineOf(1000, 1000) })).toEqual({ outcome: "healthy" });
+    expect(plan(before(generation), { machine: machineOf(958, 1042) })).toMatchObject({
+      text: staticFile([nodeOf(958, 600, 1, [0]), nodeOf(1042, 0, 0, [1])], entries, generation),
+      lost: [],
+    });
+  });
+
+  test("are refused when the assignments no longer fit, to the byte", () => {
+    expect(plan(before("v1"), { machine: machineOf(750, 1250) }).outcome).toBe("mend");
+    expect(plan(before("v1"), { machine: machineOf(749, 1251) })).toEqual(
+      refused("container app of pod pod holds 600Mi of memory, but NUMA node 0 is 1Mi short"),
+    );
+    expect(plan(before("v1"), { machine: machineOf(1000, 149) })).toEqual(refused("1Mi less memory than is set aside"));
+  });
+
+  test("an idle node may go, and one with assignments may not", () => {
+    expect(read(plan(before("v1"), { machine: machineOf(1000) }).text).state.nodes).toHaveLength(1);
+    const onSecond = staticFile([nodeOf(1000, 0, 0, [0]), nodeOf(1000, 8, 1, [1])], { pod: { app: block(8, 1) } });
+    expect(plan(onSecond, { machine: machineOf(1000) })).toEqual(refused("there is no NUMA node 1"));
+  });
+
+  test("a block over two nodes spills as it does in kubelet", () => {
+    const spanning = { pod: { app: block(1000, 0, 1) } };
+    const file = staticFile([nodeOf(1000, 850, 1, [0, 1]), nodeOf(1000, 150, 1, [0, 1])], spanning);
+    expect(plan(file, { machine: machineOf(958, 1042) }).text).toBe(
+      staticFile([nodeOf(958, 808, 1, [0, 1]), nodeOf(1042, 192, 1, [0, 1])], spanning),
+    );
+  });
+
+  test("for any machine, a repair keeps the assignments and needs no second one", () => {
+    const total = fc.integer({ min: 100, max: 2000 });
+    fc.assert(
+      fc.property(total, total, (first, second) => {
+        const request = { machine: machineOf(first, second), ...kubelet(34) };
+        const { outcome, text } = plan(before("v1"), request);
+        expect(outcome === "refused").toBe(first < 750 || second < 150);
+        if (outcome !== "mend") return;
+        expect(read(text).state.assignments).toEqual(read(before("v1")).state.assignments);
+        expect(plan(text, request)).toEqual({ outcome: "healthy" });
+      }),
+      { seed: 1 },
+    );
+  });
+});
+
+describe("a generation that the kubelet cannot read", () => {
+  test("the CPU file of 2020 gets the checksum that 1.37 wants", () => {
+    expect(plan('{"policyName":"none","defaultCpuSet":"","checksum":3242152201}', kubelet(37)).text).toBe(
+      '{"policyName":"none","defaultCpuSet":"","checksum":1353318690}',
+    );
+  });
+
+  test("DRA files convert between 1.31 and the envelope", () => {
+    expect(plan(sampleDraFile("1.31"), kubelet(34)).text).toBe(sampleDraFile("1.32"));
+    expect(plan(sampleDraFile("1.32"), kubelet(31)).text).toBe(sampleDraFile("1.31"));
+  });
+
+  const cpu = { policyName: "static", defaultCpuSet: "0" };
+  test.each([
+    ["ShareID", sampleDraFile("1.35"), 31],
+    ["podEntries", signedFile("cpu", "v3", { ...cpu, podEntries: { pod: { cpuSet: "1" } } }), 35],
+    ["entries", signedFile("cpu", "v1", { ...cpu, entries: { "0a1b": "1" } }), 37],
+  ])("%s is lost only when the user names it", (key, text, minor) => {
+    expect(plan(text, kubelet(minor))).toEqual(refused(`--accept-loss ${key}`));
+    expect(plan(text, { ...kubelet(minor), acceptLoss: ["other"] }).outcome).toBe("refused");
+    const mended = plan(text, { ...kubelet(minor), acceptLoss: [key] });
+    expect(mended.lost).toEqual([key]);
+    expect(plan(mended.text, kubelet(minor))).toEqual({ outcome: "healthy" });
+  });
+
+  test("pod-level memory is kept where the kubelet has a place for it, and taken out of the tables where not", () => {
+    const entries = { pod: { app: block(100, 0) } };
+    const podLevel = { podEntries: { pod: { memoryBlocks: block(300, 0) } } };
+    const file = staticFile([nodeOf(1000, 300, 1, [0])], entries, "v3", podLevel);
+    expect(plan(file, kubelet(37, true))).toEqual({ outcome: "healthy" });
+    expect(plan(file, kubelet(36, true)).text).toBe(staticFile([nodeOf(1000, 300, 1, [0])], entries, "v2", podLevel));
+    expect(plan(file, kubelet(37))).toEqual(refused("--pod-level-resource-managers"));
+    expect(plan(file, { ...kubelet(35), acceptLoss: ["podEntries"] }).text).toBe(
+      staticFile([nodeOf(1000, 100, 1, [0])], entries),
+    );
+  });
+});
+
+describe("a changed policy", () => {
+  test("is mended while nothing is assigned", () => {
+    expect(plan(staticFile([nodeOf(1000, 0, 0, [0])], {}), { policy: "None" }).text).toBe(
+      '{"policyName":"None","machineState":{},"checksum":4236770233}',
+    );
+    expect(plan(signedFile("cpu", "v2", { policyName: "static", defaultCpuSet: "0-7" }), { policy: "none" }).text).toBe(
+      '{"policyName":"none","defaultCpuSet":"","checksum":1353318690}',
+    );
+  });
+
+  test("is refused, with the holders, while something is", () => {
+    const file = staticFile([nodeOf(1000, 8, 1, [0])], { "pod-7": { app: block(8, 0) } });
+    expect(plan(file, { policy: "None" })).toEqual(refused("pod-7"));
+  });
+});
+
+describe("unconfirmed content", () => {
+  const content = { policyName: "static", defaultCpuSet: "0", entries: { pod: { app: "1" } } };
+
+  test("is signed only when told to", () => {
+    const edited = signedFile("cpu", "v2", content).replace('"1"', '"2"');
+    expect(plan(edited, kubelet(34))).toEqual(refused("--accept-unverified"));
+    expect(read(plan(edited, { acceptUnverified: true }).text).checksum).toBe("verified");
+  });
+
+  test("of an unknown layout, or that kubelet would refuse anyway, is never signed", () => {
+    const future = '{"policyName":"static","defaultCpuSet":"0","pods":{"a":"1"},"checksum":5}';
+    expect(plan(future, { acceptUnverified: true })).toEqual(refused("unknown layout"));
+    const garbled = signedFile("cpu", "v2", content).replace('"1"', '"x"');
+    expect(plan(garbled, { acceptUnverified: true })).toEqual(refused("not a CPU list"));
+  });
+
+  test("in one half of a dual file is restored from the other, with unknown keys kept", () => {
+    const file = signedFile("cpu", "v4", { ...content, later: 1 });
+    expect(plan(file.replace('"app":"1"', '"app":"3"')).text).toBe(file);
+    const plain = signedFile("cpu", "v4", content);
+    expect(plan(plain.replace(/\d+\}$/, "1}"))).toMatchObject({ text: plain, lost: [] });
+    const badData = plain.replace('\\"1\\"', '\\"3\\"');
+    expect(plan(badData)).toEqual(refused("--accept-loss data"));
+    expect(plan(badData, { acceptLoss: ["data"] }).text).toBe(plain);
+  });
+
+  test("in a DRA file calls for a rebuild, and in the others cannot be recovered", () => {
+    expect(plan(sampleDraFile("1.32").slice(0, 100))).toEqual({ outcome: "rebuild" });
+    expect(plan(sampleDraFile("1.32").replace("ml", "mm"))).toEqual({ outcome: "rebuild" });
+    expect(plan(signedFile("cpu", "v2", content).slice(0, 60))).toEqual(refused("cannot be recovered"));
+  });
+});
+
+test("a byte order mark is taken off", () => {
+  expect(plan(`\ufeff${sampleDraFile("1.32")}`).text).toBe(sampleDraFile("1.32"));
+});
+
+test("Katalyst's and old DRA files are never written", () => {
+  const network = signedFile("network", "0.5.21", { policyName: "static" }).replace("static", "statik");
+  expect(plan(network, { acceptUnverified: true })).toEqual(refused("read and verified only"));
+  expect(plan(sampleDraFile("1.28"), kubelet(30))).toEqual(refused("read and verified only"));
+  expect(plan(sampleDraFile("1.32"), kubelet(30)).outcome).toBe("refused");
+});

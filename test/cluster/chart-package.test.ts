@@ -1,0 +1,44 @@
+import { mkdtemp, realpath } from "node:fs/promises";
+import { join } from "node:path";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
+import manifest from "../../package.json" with { type: "json" };
+import { installPackage, packageSources, pathWith } from "../deploy/install-package.ts";
+import { nodeProgram } from "../deploy/tools.ts";
+import { cluster, freshNamespace, run } from "../harness/index.ts";
+import { runExample } from "./chart/manifests.ts";
+
+const CASES = ["tarball", "git"].flatMap((source) => [20, 24].map((major) => ({ source, major })));
+const commands = {};
+
+beforeAll(async () => {
+  const dir = await mkdtemp(join(cluster.runDir, "package-"));
+  const sources = await packageSources(dir);
+  // A git URL is built as it is installed, so it gets the older Node.js.
+  await Promise.all(
+    Object.entries({ git: 20, tarball: 24 }).map(async ([source, major]) => {
+      commands[source] = await installPackage(sources[source], join(dir, source), await nodeProgram(major));
+    }),
+  );
+  // The classes, the CRD and the policies, with no pod.
+  await cluster.installAgent({ nodeSelector: { "example.com/absent": "true" } }, { wait: false });
+  await expect.poll(() => cluster.node.agentPids(), { timeout: 120_000 }).toEqual([]);
+}, 600_000);
+
+test.each(CASES)("installed from $source, the agent serves a pod under Node $major", async ({ source, major }) => {
+  const node = await nodeProgram(major);
+  const command = ["env", `PATH=${pathWith(node)}`, commands[source]];
+  expect((await run([...command, "--version"], { cwd: "/" })).trim()).toBe(manifest.version);
+
+  const kubeconfig = join(cluster.runDir, "admin.kubeconfig");
+  const agent = await cluster.node.spawn("packaged", [
+    ...command,
+    "agent",
+    "--node-name=node-a",
+    `--kubeconfig=${kubeconfig}`,
+  ]);
+  onTestFinished(() => agent.stop());
+  await runExample(await freshNamespace(), "memory");
+
+  const running = await cluster.node.exec(["readlink", `/proc/${await cluster.node.agentPid()}/exe`]);
+  expect(running.trim()).toBe(await realpath(node));
+});

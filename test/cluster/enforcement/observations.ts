@@ -1,0 +1,66 @@
+/** What the enforcement tests ask for, and how they see from inside a pod whether it holds. */
+import { expect, onTestFinished } from "vitest";
+import { cluster, type KubeObject, request, type TestNamespace, waitFor } from "../../harness/index.ts";
+
+export const MIB = 2 ** 20;
+export const MEMORY = request("mem", "memory", { size: "64Mi" });
+export const BANDWIDTH = request("nic", "bandwidth", { egress: "20M" });
+export const UNREFERENCED = { resources: { claims: [] } };
+
+export const PRINT_MEMORY_LIMIT =
+  "cat /sys/fs/cgroup/memory.max 2>/dev/null || cat /sys/fs/cgroup/memory/memory.limit_in_bytes";
+
+export async function memoryLimitOf(ns: TestNamespace, pod: string): Promise<number> {
+  return Number(await ns.inPod(pod, "main").sh(PRINT_MEMORY_LIMIT));
+}
+
+let nextPort = 5310;
+
+/** Starts a receiver on the node for the rest of the test, and returns the command that sends to it. */
+export async function startReceiver(): Promise<string> {
+  const port = nextPort++;
+  const receiver = await cluster.node.spawn(`receiver-${port}`, ["iperf3", "--server", "--port", String(port)]);
+  onTestFinished(() => receiver.stop());
+  await waitFor("iperf3 to listen", () => cluster.node.exec(["ss", "-Hltn", `sport = :${port}`]));
+  return `iperf3 --client ${cluster.node.address} --port ${port} --time 2 --json`;
+}
+
+/** Uncapped, a pod sends some gigabits a second; so even on a busy machine, twice the cap tells the two apart. */
+export function isCapped(report: string): boolean {
+  const rate = JSON.parse(report).end.sum_received.bits_per_second;
+  expect(rate).toBeGreaterThan(0);
+  return rate < 40e6;
+}
+
+export async function sendsCapped(ns: TestNamespace, pod: string): Promise<boolean> {
+  return isCapped(await ns.inPod(pod, "main").sh(await startReceiver()));
+}
+
+/** Waits until each device of the pod's claim has `Enforced` with this status, and returns the first's condition. */
+export function waitEnforced(ns: TestNamespace, pod: string, status = "True", alias?: string): Promise<KubeObject> {
+  return waitFor(`the claim of ${pod} to have Enforced=${status}`, async () => {
+    const devices: KubeObject[] = (await ns.claimOf(pod, alias)).status.devices ?? [];
+    const found = devices.map(({ conditions }) => conditions.find(({ type }: KubeObject) => type === "Enforced"));
+    if (found.length > 0 && found.every((condition) => condition?.status === status)) return found[0];
+    throw new Error(JSON.stringify(found));
+  });
+}
+
+export function mainOf(pod: KubeObject): KubeObject | undefined {
+  return pod.status.containerStatuses?.find(({ name }: KubeObject) => name === "main");
+}
+
+/** The reasons of the pod's Events that the enforcement layer gives. */
+export async function enforcementEvents(ns: TestNamespace, pod: string): Promise<string[]> {
+  const ours = /^(StartRefused|UpdateRefused|NotEnforced|EnforcedLate|DriftRepaired)$/;
+  return (await ns.events(pod)).map(({ reason }) => reason).filter((reason) => ours.test(reason));
+}
+
+/** Ends the pod's `main` when it runs `UNTIL_TOLD`, and waits for its next start. */
+export async function restartMain(ns: TestNamespace, pod: string): Promise<void> {
+  const { restartCount } = mainOf(await ns.get("Pod", pod)) ?? {};
+  await ns.inPod(pod, "main").tryExec(["touch", "/tmp/end"]);
+  await ns.waitUntil("Pod", pod, (now) => mainOf(now)?.restartCount > restartCount && mainOf(now)?.state.running);
+}
+
+export const UNTIL_TOLD = "trap exit TERM; until [ -e /tmp/end ]; do sleep 0.2; done";

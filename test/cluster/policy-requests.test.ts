@@ -1,0 +1,116 @@
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { claim, claimTemplate, cluster, freshNamespace, request, waitFor } from "../harness/index.ts";
+
+const ADMIN_ACCESS = { "resource.kubernetes.io/admin-access": "true" };
+const OURS = "memory.nodealloc.dev";
+const FOREIGN = "crash.example.com";
+
+const exactly = (more) => (deviceClassName) => [{ name: "r", exactly: { deviceClassName, ...more } }];
+/** The first choice fits nowhere, so the scheduler gets to the second. */
+const fallback = (more) => (deviceClassName) => [
+  {
+    name: "r",
+    firstAvailable: [
+      { name: "huge", deviceClassName, capacity: { requests: { size: "1Pi" } } },
+      { name: "other", deviceClassName, ...more },
+    ],
+  },
+];
+
+const crashing = Object.entries({
+  "count 2": exactly({ count: 2 }),
+  "allocationMode All": exactly({ allocationMode: "All" }),
+  "a subrequest with count 2": fallback({ count: 2 }),
+  "a subrequest with allocationMode All": fallback({ allocationMode: "All" }),
+  "admin access to all devices": exactly({ allocationMode: "All", adminAccess: true }),
+});
+const harmless = Object.entries({
+  "count 1": exactly({ count: 1 }),
+  "two requests": (deviceClass) => [request("r", deviceClass), request("s", deviceClass)],
+  "subrequests for one device": fallback({}),
+  "admin access to one device": exactly({ adminAccess: true }),
+});
+
+describe("the policy nodealloc-single-device-requests", () => {
+  beforeAll(async () => {
+    await cluster.installAgent({}, { wait: false });
+    const path = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims?dryRun=All";
+    await waitFor("the API server to load the policy", () =>
+      cluster.request("POST", path, claim("probe", exactly({ count: 2 })(OURS))).then(
+        () => false,
+        ({ status }) => status === 422,
+      ),
+    );
+  });
+
+  test.each(crashing)("refuses %s, for our classes only", async (_, requests) => {
+    const namespace = await freshNamespace(ADMIN_ACCESS);
+    for (const make of [claim, claimTemplate]) {
+      for (const deviceClass of [OURS, "bandwidth.nodealloc.dev", "hugepages-1gi.nodealloc.dev"]) {
+        const refused = make("ours", [request("fine", "memory"), ...requests(deviceClass)]);
+        await expect(namespace.apply(refused)).rejects.toThrow(
+          /request \\"r\\" asks for several nodealloc.dev devices/,
+        );
+      }
+      await namespace.apply(make("foreign", requests(FOREIGN)));
+    }
+  });
+
+  test.each(harmless)("admits %s", async (_, requests) => {
+    const namespace = await freshNamespace(ADMIN_ACCESS);
+    for (const make of [claim, claimTemplate]) {
+      expect(await namespace.apply(make("ours", requests(OURS)))).toHaveProperty("metadata.uid");
+    }
+  });
+});
+
+// These show that the policy refuses no more than it must, and that it cannot protect a class of another name.
+describe("the scheduler, on consumable devices that have a slice each", () => {
+  const apiVersion = "resource.k8s.io/v1";
+  const slices = ["crash-0", "crash-1"].map((name) => ({
+    apiVersion,
+    kind: "ResourceSlice",
+    metadata: { name },
+    spec: {
+      driver: FOREIGN,
+      allNodes: true,
+      pool: { name: "pool", generation: 1, resourceSliceCount: 2 },
+      devices: [
+        {
+          name,
+          allowMultipleAllocations: true,
+          capacity: { size: { value: "1Gi", requestPolicy: { default: "1Mi", validRange: { min: "1Mi" } } } },
+        },
+      ],
+    },
+  }));
+  const selectors = [{ cel: { expression: `device.driver == "${FOREIGN}"` } }];
+  const objects = [...slices, { apiVersion, kind: "DeviceClass", metadata: { name: FOREIGN }, spec: { selectors } }];
+
+  beforeAll(async () => {
+    await cluster.apply(...objects);
+    return () => Promise.all(objects.map(({ kind, metadata }) => cluster.delete(kind, metadata.name)));
+  });
+
+  async function schedule(requests) {
+    const namespace = await freshNamespace(ADMIN_ACCESS);
+    // A restarted scheduler would crash on the pod again.
+    onTestFinished(() => namespace.deletePod("pod", { force: true }));
+    await namespace.createPod("pod", { claims: [claim("claim", requests(FOREIGN))] });
+    return waitFor("the scheduler to allocate or crash", async () => {
+      if (!(await cluster.scheduler.running())) return "crashed";
+      const { allocation } = (await namespace.get("ResourceClaim", "claim")).status;
+      if (allocation) console.log("DEBUG", JSON.stringify(allocation.devices));
+      return allocation && "allocated";
+    });
+  }
+
+  test.each(harmless)("allocates %s", async (_, requests) => {
+    expect(await schedule(requests)).toBe("allocated");
+  });
+
+  test.each(crashing)("crashes on %s in 1.34, and not later", async (_, requests) => {
+    const isAffected = (await cluster.node.exec(["kube-scheduler", "--version"])).includes("v1.34.");
+    expect(await schedule(requests)).toBe(isAffected ? "crashed" : "allocated");
+  });
+});

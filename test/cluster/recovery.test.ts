@@ -1,0 +1,224 @@
+import { beforeAll, expect, onTestFinished, test } from "vitest";
+import {
+  AGENT_NAMESPACE,
+  claimTemplate,
+  cluster,
+  condition,
+  freshNamespace,
+  request,
+  waitFor,
+} from "../harness/index.ts";
+
+const STATE = "/var/lib/nodealloc";
+const RECORDS = `${STATE}/claims`;
+const VALUES = { config: { enforcement: "required", orphans: { gracePeriod: "5s" } } };
+const net = claimTemplate("net", [request("nic", "bandwidth", { egress: "100M" })]);
+
+const status = (holds: (status) => unknown) =>
+  cluster.waitUntil("NodeAllocation", "node-a", (object) => object.status && holds(object.status));
+const stateOf = (status, uid: string) => status.claims?.find((claim) => claim.uid === uid)?.state;
+const reasonOf = (status, type: string) => condition({ status }, type)?.reason;
+const nodeEvent = (reason: string, text = "") =>
+  waitFor(`a ${reason} event`, async () =>
+    (await cluster.request("GET", `/api/v1/events?fieldSelector=reason=${reason}`)).items.find(({ message }) =>
+      message.includes(text),
+    ),
+  );
+const metric = async (name: string) =>
+  Number(
+    new RegExp(`^${name} (.+)$`, "m").exec(
+      await cluster.node.sh("busybox wget -qO- http://127.0.0.1:9477/metrics"),
+    )?.[1],
+  );
+const inAgent = (...args: string[]) =>
+  cluster.tryKubectl(["-n", AGENT_NAMESPACE, "exec", "ds/nodealloc", "-c", "agent", "--", "nodealloc", ...args]);
+const shapingLinks = async () =>
+  JSON.parse(await cluster.node.exec(["ip", "-j", "link", "show", "type", "ifb"])).filter(({ ifname }) => ifname)
+    .length;
+
+async function restartAgent() {
+  await cluster.kubectl(["-n", AGENT_NAMESPACE, "delete", "pod", "-l", "app.kubernetes.io/component=agent"]);
+  await cluster.waitForAgent();
+}
+
+async function runWithClaims(ns, names: string[]): Promise<string[]> {
+  await Promise.all(names.map((name) => ns.runPod(name, { claims: [net] })));
+  const uids = await Promise.all(names.map(async (name) => (await ns.claimOf(name)).metadata.uid));
+  await status((now) => uids.every((uid) => stateOf(now, uid) === "Enforced"));
+  return uids;
+}
+
+beforeAll(async () => {
+  await cluster.installAgent(VALUES);
+  await cluster.waitDevices(["memory-0", "nic-uplink0"]);
+});
+
+test("damaged, missing and foreign records, and then a lost directory, are rebuilt while the pods run on", async () => {
+  const ns = await freshNamespace();
+  const names = ["empty", "cut", "flipped", "missing", "foreign"];
+  const uids = await runWithClaims(ns, names);
+  const [empty, cut, flipped, missing, foreign] = uids.map((uid) => `${RECORDS}/${uid}.json`);
+  const links = await shapingLinks();
+
+  for (const [damage, copies] of [
+    [
+      `cp ${empty} ${foreign}; : >${empty}; truncate -s 200 ${cut}; sed -i s/100000000/100000001/ ${flipped}; rm ${missing}`,
+      4,
+    ],
+    [`rm -r ${RECORDS}`, 4],
+  ]) {
+    await cluster.node.sh(damage);
+    await restartAgent();
+    await waitFor("five records to be rebuilt", async () => (await metric("nodealloc_records_rebuilt_total")) === 5);
+    await status(
+      (now) =>
+        reasonOf(now, "Ready") === "Registered" &&
+        reasonOf(now, "CheckpointIntact") === "Intact" &&
+        uids.every((uid) => stateOf(now, uid) === "Enforced"),
+    );
+    expect(
+      (await cluster.node.list(`${STATE}/damaged`)).filter((name) => uids.includes(name.split(".")[0])),
+    ).toHaveLength(copies);
+    expect((await cluster.node.nodealloc(["checkpoint", "verify", STATE])).code).toBe(0);
+  }
+  await nodeEvent("CheckpointDamaged", "has been lost");
+  expect(await shapingLinks()).toBe(links);
+  for (const name of names)
+    expect((await ns.get("Pod", name)).status.containerStatuses[0]).toMatchObject({ restartCount: 0, ready: true });
+});
+
+test("a read-only or full disk fails the prepare, shows why, and charges nothing", async () => {
+  const ns = await freshNamespace();
+  onTestFinished(() => cluster.node.sh(`umount ${RECORDS} 2>/dev/null || true`));
+  for (const [name, options, cause] of [
+    ["read-only", "ro", /EROFS/],
+    ["full", "size=4k", /ENOSPC/],
+  ]) {
+    await cluster.node.sh(`mount -t tmpfs -o ${options} tmpfs ${RECORDS}; echo >${RECORDS}/filler || true`);
+    await ns.createPod(name, { claims: [net] });
+    await ns.waitEvent(name, cause);
+    const { status: now } = await status((now) => reasonOf(now, "CheckpointIntact") === "WriteFailed");
+    expect(now.devices.find((device) => device.name === "nic-uplink0").capacity.egress.allocated).toBe("0");
+    await cluster.node.sh(`umount ${RECORDS}`);
+    await ns.deletePod(name);
+  }
+  await runWithClaims(ns, ["later"]);
+  await status((now) => reasonOf(now, "CheckpointIntact") === "Intact");
+});
+
+test("a claim that kubelet has forgotten is shown as an orphan, then released with its links and files", async () => {
+  const ns = await freshNamespace();
+  const links = await shapingLinks();
+  const [uid] = await runWithClaims(ns, ["forgotten"]);
+  await cluster.node.kubelet.stop();
+  await cluster.node.sh("rm /var/lib/kubelet/dra_manager_state");
+  await ns.deletePod("forgotten", { force: true });
+  await cluster.node.kubelet.start();
+
+  await nodeEvent("ClaimOrphaned", ns.name);
+  await nodeEvent("OrphanReleased", ns.name);
+  await status((now) => !stateOf(now, uid) && reasonOf(now, "Ready") === "Registered");
+  expect(await metric("nodealloc_orphans_released_total")).toBe(1);
+  expect([await cluster.node.sh(`find ${STATE} /run/cdi -name '*${uid}*'`), await shapingLinks()]).toEqual(["", links]);
+  await cluster.waitDevices(["memory-0", "nic-uplink0"]);
+});
+
+test("a link that goes down takes no new claims, and its pod's owner is told three ways", async () => {
+  const ns = await freshNamespace();
+  await runWithClaims(ns, ["web"]);
+  const claimName = (await ns.claimOf("web")).metadata.name;
+  const claimSays = (type: string, value: string) =>
+    ns.waitUntil(
+      "ResourceClaim",
+      claimName,
+      ({ status }) => condition({ status: status.devices?.[0] }, type)?.status === value,
+    );
+  await claimSays("Enforced", "True");
+
+  const [{ link: peer }] = JSON.parse(await cluster.node.exec(["ip", "-j", "link", "show", "uplink0"]));
+  onTestFinished(() => cluster.node.exec(["ip", "link", "set", peer, "up"]));
+  await cluster.node.exec(["ip", "link", "set", peer, "down"]);
+  await ns.waitEvent("web", /DeviceUnhealthy: .*nic-uplink0/);
+  await claimSays("Ready", "False");
+  await ns.waitUntil(
+    "Pod",
+    "web",
+    ({ status }) => status.containerStatuses[0].allocatedResourcesStatus?.[0].resources?.[0].health === "Unhealthy",
+  );
+  await waitFor(
+    "the NIC to be withdrawn",
+    async () => !JSON.stringify(await cluster.list("ResourceSlice")).includes("nic-uplink0"),
+  );
+
+  await cluster.node.exec(["ip", "link", "set", peer, "up"]);
+  await claimSays("Ready", "True");
+  await cluster.waitDevices(["memory-0", "nic-uplink0"]);
+});
+
+test("a label selects a smaller NIC under a live claim, which is kept and shown", async () => {
+  const ns = await freshNamespace();
+  const overrides = [{ nodeSelector: { slow: "yes" }, bandwidth: { interfaces: [{ name: "uplink0", speed: "50M" }] } }];
+  await cluster.installAgent({ config: { ...VALUES.config, overrides } });
+  const [uid] = await runWithClaims(ns, ["web"]);
+  onTestFinished(async () => {
+    await cluster.installAgent(VALUES);
+    await cluster.kubectl(["label", "node", "node-a", "slow-"]);
+  });
+  await cluster.kubectl(["label", "node", "node-a", "slow=yes"]);
+
+  const { status: now } = await status(
+    (now) => now.findings?.some(({ reason }) => reason === "ChangedSinceGranted") && stateOf(now, uid) === "Enforced",
+  );
+  expect(now.devices.find(({ name }) => name === "nic-uplink0").capacity.egress).toMatchObject({
+    allocatable: "47M",
+    allocated: "100M",
+    free: "0",
+  });
+});
+
+test("cordon, release and cleanup each refuse what would hurt a running pod, unless forced", async () => {
+  const ns = await freshNamespace();
+  const links = await shapingLinks();
+  const [ending, stuck] = await runWithClaims(ns, ["ending", "stuck", "last"]);
+
+  expect(await inAgent("cordon")).toMatchObject({ code: 0, stdout: "The agent is cordoned.\n" });
+  await status((now) => reasonOf(now, "SlicesPublished") === "Cordoned");
+  await waitFor("the slices to go", async () => (await cluster.devices()).length === 0);
+  await ns.deletePod("ending");
+  await status((now) => !stateOf(now, ending));
+  expect((await inAgent("uncordon")).code).toBe(0);
+  await cluster.waitDevices(["memory-0", "nic-uplink0"]);
+
+  expect(await inAgent("release", stuck)).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining(`pod ${ns.name}/stuck still uses it`),
+  });
+  expect((await inAgent("release", stuck, "--force")).code).toBe(0);
+  expect(await cluster.node.exists(`${RECORDS}/${stuck}.json`)).toBe(false);
+
+  const cleanup = (...flags: string[]) => cluster.node.nodealloc(["cleanup", "--wait", "0", ...flags]);
+  expect(await cleanup()).toMatchObject({ code: 1, stderr: expect.stringContaining("an agent is running") });
+  onTestFinished(() => cluster.installAgent(VALUES));
+  await cluster.uninstallAgent();
+  await waitFor("the agent to end", async () => (await cluster.node.agentPids()).length === 0);
+  expect(await cleanup()).toMatchObject({ code: 1, stderr: expect.stringContaining(`pod ${ns.name}/last still runs`) });
+  expect(await shapingLinks()).toBeGreaterThan(links);
+  expect(await cleanup("--force")).toMatchObject({ code: 0 });
+  expect([await cluster.node.sh(`find ${STATE} /run/cdi -mindepth 1`), await shapingLinks()]).toEqual(["", links]);
+});
+
+test("250 claims at once are prepared, and all given back", async () => {
+  const ns = await freshNamespace();
+  const claims = Array.from({ length: 25 }, (_, index) =>
+    claimTemplate(`part-${index}`, [request("m", "memory", { size: "4Mi" })]),
+  );
+  await ns.apply(...claims);
+  const names = Array.from({ length: 10 }, (_, index) => `pod-${index}`);
+  await Promise.all(names.map((name) => ns.runPod(name, { claims })));
+  await status((now) => now.claims?.filter(({ state }) => state === "Enforced").length === 250);
+  expect(await cluster.node.list(RECORDS)).toHaveLength(250);
+
+  await Promise.all(names.map((name) => ns.deletePod(name)));
+  await status((now) => now.summary.claims === 0);
+  expect(await cluster.node.list(RECORDS)).toEqual([]);
+});
