@@ -1,7 +1,7 @@
 # docker buildx build --platform linux/amd64,linux/arm64 --tag REGISTRY/nodealloc:VERSION .
 #
 # The base needs Node.js 20.19 or later, npm and a shell. It also needs iproute2 and util-linux, unless it has apt-get.
-ARG BASE_IMAGE=docker.io/library/node:24-trixie-slim
+ARG BASE_IMAGE=node:24-trixie-slim
 
 # The bundle is plain JavaScript, so one build on the builder's own platform serves every target.
 FROM --platform=$BUILDPLATFORM $BASE_IMAGE AS build

@@ -11,7 +11,7 @@ export default defineConfig({
     teardownTimeout: 60_000,
     projects: [
       { test: { name: "deploy", include: ["test/deploy/**/*.test.ts"], testTimeout: 300_000, hookTimeout: 900_000 } },
-      { test: { name: "unit", include: ["src/**/*.test.ts", "test/model/*.test.ts"], testTimeout: 60_000 } },
+      { test: { name: "unit", include: ["src/**/*.test.ts", "test/{model,chaos}/*.test.ts"], testTimeout: 60_000 } },
       {
         test: {
           name: "kernel",
@@ -24,13 +24,24 @@ export default defineConfig({
       },
       {
         test: {
+          name: "e2e",
+          include: ["test/e2e/**/*.test.ts"],
+          globalSetup: "test/e2e/global-setup.ts",
+          fileParallelism: false,
+          testTimeout: 240_000,
+          hookTimeout: 240_000,
+          sequence: { groupOrder: 2 },
+        },
+      },
+      {
+        test: {
           ...onCluster,
           name: "cluster",
           include: ["test/cluster/**/*.test.ts"],
           setupFiles: "test/harness/each-file.ts",
           testTimeout: 240_000,
           hookTimeout: 240_000,
-          sequence: { groupOrder: 2 },
+          sequence: { groupOrder: 3 },
         },
       },
       {
@@ -42,7 +53,7 @@ export default defineConfig({
           env: { NODEALLOC_TEST_NODE: "node-b" },
           testTimeout: 600_000,
           hookTimeout: 600_000,
-          sequence: { groupOrder: 3 },
+          sequence: { groupOrder: 4 },
         },
       },
     ],

@@ -1,7 +1,8 @@
 // Drives DRA drivers from outside, over their sockets and against a real API server, side by side.
 import { writeFile } from "node:fs/promises";
 import { cpus, loadavg } from "node:os";
-import { Command, InvalidArgumentError, Option } from "commander";
+import { Command, Option } from "commander";
+import { atLeast } from "../scripts/run.ts";
 import type { Cluster } from "../test/harness/cluster.ts";
 import { withCluster } from "../test/harness/start-cluster.ts";
 import { type DriverSpec, floorDriver, nodeallocDriver, parseDriver } from "./drivers.ts";
@@ -14,11 +15,6 @@ interface Options extends TrialOptions {
   readonly driver?: DriverSpec[];
   readonly json?: string;
 }
-
-const atLeast = (least: number) => (text: string) => {
-  if (!/^\d+$/.test(text) || Number(text) < least) throw new InvalidArgumentError(`Give a whole number from ${least}.`);
-  return Number(text);
-};
 
 const options = new Command("npm run bench --")
   .description("Compares nodealloc with an empty grpc-js handler (the floor), and with any other DRA driver")

@@ -15,6 +15,8 @@ const TEMPORARY_SUFFIX = ".tmp";
 export interface Opened extends Scan {
   /** `lost`: an agent has run on this state directory, yet its records' directory was gone. */
   readonly directory: "found" | "new" | "lost";
+  /** False when the directory could not be synced, so a power cut may still undo what was read. */
+  readonly durable: boolean;
 }
 
 /** One file a claim. Only the holder of the state lock may use it, and calls for one UID must not overlap. */
@@ -43,10 +45,15 @@ export class RecordStore {
     if (!hasRecords) await this.#makeDirectory();
     // A full or read-only disk must not stop a start, so the housekeeping may fail.
     await this.#tidy(hasMarker).catch(() => {});
+    // A process that was killed between a rename and its sync left a record that reads well and is not yet durable.
+    const durable = await Promise.all([this.#syncDirectory(), this.#syncParents()]).then(
+      () => true,
+      () => false,
+    );
     const scan = await scanRecords(this.disk, this.#directory, this.owner);
     for (const record of scan.records) this.#sound.add(record.claim.uid);
     for (const record of scan.bad) this.#bad.set(record.uid, record);
-    return { ...scan, directory: hasRecords ? "found" : hasMarker ? "lost" : "new" };
+    return { ...scan, durable, directory: hasRecords ? "found" : hasMarker ? "lost" : "new" };
   }
 
   /** Copies a bad record into `damaged/`, where nothing reads or removes it, and returns the copy's path. */
@@ -118,6 +125,10 @@ export class RecordStore {
 
   async #makeDirectory(): Promise<void> {
     await this.disk.makeDirectory(this.#directory);
+    await this.#syncParents();
+  }
+
+  async #syncParents(): Promise<void> {
     await this.disk.syncDirectory(this.stateDir);
     await this.disk.syncDirectory(dirname(this.stateDir));
   }

@@ -57,6 +57,7 @@ export class ClaimManager {
   }
 
   restore(stored: StoredClaims): Promise<void> {
+    if (!stored.durable) for (const { uid } of stored.claims) this.#recorder.unsettled.add(uid);
     return restore(this.#state, stored);
   }
 

@@ -5,6 +5,8 @@ import type { NodeState } from "./node-state.ts";
 /** What the store held at the start. */
 export interface StoredClaims {
   readonly claims: readonly ClaimInfo[];
+  /** False when they must be written again before kubelet is answered from them. */
+  readonly durable: boolean;
   /** The claims' devices, as they were when granted. */
   readonly devices: readonly DeviceTrace[];
   /** Files that name a claim and cannot be trusted for more. */

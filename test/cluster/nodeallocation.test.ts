@@ -247,6 +247,7 @@ test("in observe mode it shows the other driver with no gate, no capabilities an
   }
   expect((await node.tryExec(["touch", `/proc/${pid}/root${DRA_FILE}`])).stderr).toContain("Read-only file system");
 
-  await cluster.uninstallAgent();
-  expect(await conditionOf("Ready")).toMatchObject({ status: "False" });
+  // Not an uninstall, which takes the agent's rights before it can say so.
+  await cluster.installAgent({ mode: "observe", nodeSelector: { "example.com/absent": "true" } }, { wait: false });
+  await expect.poll(() => conditionOf("Ready"), soon).toMatchObject({ status: "False" });
 });

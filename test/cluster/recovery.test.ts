@@ -20,9 +20,7 @@ const stateOf = (status, uid: string) => status.claims?.find((claim) => claim.ui
 const reasonOf = (status, type: string) => condition({ status }, type)?.reason;
 const nodeEvent = (reason: string, text = "") =>
   waitFor(`a ${reason} event`, async () =>
-    (await cluster.request("GET", `/api/v1/events?fieldSelector=reason=${reason}`)).items.find(({ message }) =>
-      message.includes(text),
-    ),
+    (await cluster.list("Event", { fieldSelector: `reason=${reason}` })).find(({ message }) => message.includes(text)),
   );
 const metric = async (name: string) =>
   Number(

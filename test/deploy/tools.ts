@@ -35,3 +35,7 @@ export async function prometheusProgram(name: "prometheus" | "promtool"): Promis
   const source = isSplit ? "promtool" : "prometheus";
   return join(await unpackPackages(source, [source]), "usr/bin", name);
 }
+
+export async function actionlintProgram(): Promise<string> {
+  return findProgram("actionlint") ?? join(await condaPrograms(["actionlint"]), "actionlint");
+}

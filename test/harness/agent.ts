@@ -6,7 +6,7 @@ export const AGENT_NAMESPACE = "nodealloc";
 export const AGENT_RELEASE = "nodealloc";
 
 /** The chart's values for a test. Node-a's `uplink0` is a veth, which the agent offers only when told its speed. */
-export function agentValues(image: KubeObject, values: KubeObject): KubeObject {
+export function agentValues(image: object, values: KubeObject): KubeObject {
   const bandwidth = { interfaces: [{ name: "uplink0", speed: "10G" }], ...values.config?.bandwidth };
   return {
     minReadySeconds: 0,

@@ -49,7 +49,7 @@ export interface PodOptions {
 }
 
 export function container(name: string, more: KubeObject = {}): KubeObject {
-  return { name, image: WORKLOAD_IMAGE, imagePullPolicy: "Never", ...more };
+  return { name, image: WORKLOAD_IMAGE, imagePullPolicy: "IfNotPresent", ...more };
 }
 
 export function pod(name: string, options: PodOptions = {}): KubeObject {

@@ -72,6 +72,17 @@ async function failing(kind: string) {
   }
 }
 
+test("a record that a killed agent renamed and never synced is durable before kubelet is answered from it", async () => {
+  const pod = api().schedule("d0", 1n);
+  await world.settle();
+  world.machine.disk.durable.delete(recordPath(claimOf(pod).uid));
+  await restart();
+  const call = prepare(pod);
+  await world.settle();
+  expect(call.outcome).toBe("ok");
+  expect(world.machine.disk.durable.has(recordPath(claimOf(pod).uid))).toBe(true);
+});
+
 describe("prepare ahead", () => {
   test("a claim that its pod owns is then answered with the API server down", async () => {
     const pod = api().schedule("d0", 1n);

@@ -38,7 +38,7 @@ export class ClaimRecords implements ClaimStore {
 
   async load(): Promise<StoredClaims> {
     const { store, config, log, notify } = this.options;
-    const { records, bad, directory } = await store.open().catch((error: unknown) => {
+    const { records, bad, directory, durable } = await store.open().catch((error: unknown) => {
       throw new NodeallocError("unavailable", `cannot read the state directory: ${messageOf(error)}`, { cause: error });
     });
     const faults = bad.map(({ path, cause }) => `the record ${path} cannot be used: ${cause}`);
@@ -66,6 +66,7 @@ export class ClaimRecords implements ClaimStore {
     );
     return {
       claims: records.map(({ claim }) => claim),
+      durable,
       devices: records.flatMap(({ policy }) => policy.devices),
       unsound: bad
         .filter(({ uid }) => isUid(uid))

@@ -1,0 +1,16 @@
+# A kind cluster (kind 0.30 or later) on which nodealloc can run in manage mode.
+apiVersion: kind.x-k8s.io/v1alpha4
+kind: Cluster
+featureGates:
+  DRAConsumableCapacity: true
+  ResourceHealthStatus: true
+# Already the default from containerd 2.0.
+containerdConfigPatches:
+  - |
+    [plugins."io.containerd.grpc.v1.cri"]
+    enable_cdi = true
+    [plugins."io.containerd.nri.v1.nri"]
+    disable = false
+nodes:
+  - role: control-plane
+    image: kindest/node:v1.34.0

@@ -1,0 +1,99 @@
+// Starts a cluster and the agent, runs an example pod, and shows the node before and after the pod ends.
+import { readFile } from "node:fs/promises";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Command } from "commander";
+import { loadAll } from "js-yaml";
+import { startKind } from "../test/e2e/kind.ts";
+import { type Target, TargetCluster, targetOf } from "../test/e2e/target.ts";
+import type { KubeObject } from "../test/harness/api.ts";
+import { repositoryPath } from "../test/harness/layout.ts";
+import { run, shellWords } from "../test/harness/process.ts";
+import { installMissingPackages, obstacleTo } from "../test/harness/requirements.ts";
+import { startCluster } from "../test/harness/start-cluster.ts";
+import { runScript } from "./run.ts";
+
+const EXAMPLES = ["memory", "bandwidth"];
+
+const options = new Command("npm run demo --")
+  .option("--keep", "leave the cluster and the pods running until Ctrl-C")
+  .option("--kind", "use kind and Docker, in place of root on Linux")
+  .parse()
+  .opts<{ keep?: boolean; kind?: boolean }>();
+
+const interrupted = new AbortController();
+const progress = (message: string): void => console.error(`==> ${message}`);
+
+async function startTarget(): Promise<{ target: Target; stop(): Promise<void> }> {
+  if (options.kind) return startKind(progress);
+  await installMissingPackages(["e2e"], progress);
+  const obstacle = obstacleTo("e2e");
+  if (obstacle) throw new Error(`cannot start a cluster here: ${obstacle}. With Docker, try: npm run demo -- --kind`);
+  const { cluster, stop } = await startCluster(progress);
+  progress("assembling the agent's image");
+  const target = await targetOf(cluster).catch(async (error: unknown) => {
+    await stop();
+    throw error;
+  });
+  return { target, stop };
+}
+
+async function example(name: string, image: string): Promise<KubeObject[]> {
+  const objects = loadAll(await readFile(repositoryPath(`deploy/examples/${name}.yaml`), "utf8")) as KubeObject[];
+  for (const container of objects.flatMap(({ spec }) => spec.containers ?? [])) container.image = image;
+  return objects;
+}
+
+async function demonstrate(cluster: TargetCluster): Promise<void> {
+  const { nodeName, workloadImage, kubeconfig, path } = cluster.target;
+  const env = { ...cluster.env, PATH: `${await pluginDirectory(cluster)}:${path}` };
+  const show = async (...args: string[]): Promise<void> =>
+    console.log(`\n$ kubectl ${args.join(" ")}\n${await run(["kubectl", ...args], { env })}`);
+  const enforced = (count: number): Promise<unknown> =>
+    cluster.waitUntil("NodeAllocation", nodeName, ({ status: { claims = [] } }) => {
+      return claims.length === count && claims.every(({ state }: KubeObject) => state === "Enforced");
+    });
+
+  progress("installing the Helm chart");
+  await cluster.install();
+  progress(`running the examples: ${EXAMPLES.join(", ")}`);
+  const namespace = cluster.namespace("default");
+  for (const name of EXAMPLES) await namespace.apply(...(await example(name, workloadImage)));
+  for (const name of EXAMPLES) await namespace.waitReady(name);
+  await enforced(EXAMPLES.length);
+  await show("logs", "memory");
+  await show("get", "nodeallocations");
+  await show("nodealloc", "top");
+  await show("nodealloc", "claims");
+
+  if (options.keep) {
+    progress(`up until Ctrl-C. In another shell:\n\nexport KUBECONFIG=${shellWords([kubeconfig])}`);
+    console.error(`export PATH=${shellWords([env.PATH])}\n`);
+    await sleep(2 ** 31 - 1, undefined, { signal: interrupted.signal }).catch(() => {});
+    return;
+  }
+  progress("deleting the pods");
+  await Promise.all(EXAMPLES.map((name) => namespace.deletePod(name)));
+  await enforced(0);
+  await show("get", "nodeallocations");
+}
+
+/** Kubectl finds a plugin by its name on PATH. */
+async function pluginDirectory({ target: { scratchDir } }: TargetCluster): Promise<string> {
+  await run(["ln", "-s", repositoryPath("dist/kubectl-nodealloc.js"), `${scratchDir}/kubectl-nodealloc`]);
+  return scratchDir;
+}
+
+await runScript(async () => {
+  const { target, stop } = await startTarget();
+  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => interrupted.abort());
+  const interruption = new Promise((resolve) => interrupted.signal.addEventListener("abort", resolve));
+  try {
+    await Promise.race([demonstrate(new TargetCluster(target)), interruption]);
+  } finally {
+    progress("cleaning up");
+    await stop();
+  }
+  // A wait that was under way would otherwise go on asking the cluster that has gone.
+  if (interrupted.signal.aborted) process.exit(options.keep ? 0 : 130);
+  return 0;
+});

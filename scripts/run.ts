@@ -1,0 +1,32 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { InvalidArgumentError } from "commander";
+import { messageOf } from "../src/errors.ts";
+import { repositoryPath } from "../test/harness/layout.ts";
+
+/** Sets the exit code from `script`, and prints a failure without its stack. */
+export async function runScript(script: () => Promise<number>): Promise<void> {
+  process.exitCode = await script().catch((error: unknown) => {
+    console.error(`error: ${messageOf(error)}`);
+    return 1;
+  });
+}
+
+/** Returns the exit code. */
+export async function runVitest(args: readonly string[], env?: NodeJS.ProcessEnv): Promise<number> {
+  const vitest = spawn(process.execPath, [repositoryPath("node_modules/vitest/vitest.mjs"), "run", ...args], {
+    cwd: repositoryPath("."),
+    env: { ...process.env, ...env },
+    stdio: "inherit",
+  });
+  const [code] = await once(vitest, "exit");
+  return code ?? 1;
+}
+
+/** Parses a flag's value. */
+export function atLeast(least: number): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text) && Number(text) >= least) return Number(text);
+    throw new InvalidArgumentError(`Give a whole number from ${least}.`);
+  };
+}
