@@ -30,7 +30,10 @@ export async function floorDriver(cluster: Cluster): Promise<DriverSpec> {
 
 export async function nodeallocDriver(cluster: Cluster, enforcement: string): Promise<DriverSpec> {
   const config = join(cluster.runDir, `bench-${enforcement}.json`);
-  await writeFile(config, JSON.stringify({ enforcement }));
+  await writeFile(
+    config,
+    JSON.stringify({ enforcement, bandwidth: { interfaces: [{ name: "uplink0", speed: "10G" }] } }),
+  );
   const agent = shellWords([await cluster.images.bundle(), "agent", "--config", config]);
   const directories = '--kubelet-dir "$KUBELET_DIR" --state-dir "$STATE_DIR" --cdi-dir "$CDI_DIR"';
   return { label: `nodealloc (${enforcement})`, command: `${agent} ${directories}`, publishesSlices: true };

@@ -3,6 +3,9 @@ import { renderTable } from "../src/cli/table.ts";
 /** By the label of its row. */
 export type Figures = Record<string, number>;
 
+/** The runs of each column. */
+export type Results = ReadonlyMap<string, readonly Figures[]>;
+
 export function median(values: readonly number[]): number {
   const sorted = values.toSorted((a, b) => a - b);
   const middle = (sorted.length - 1) / 2;
@@ -15,13 +18,16 @@ export async function millisecondsFor(work: () => Promise<unknown>): Promise<num
   return performance.now() - began;
 }
 
-const rounded = (value: number) => value.toFixed(Number.isInteger(value) || value >= 100 ? 0 : value >= 10 ? 1 : 2);
+export function rounded(value: number): string {
+  return value.toFixed(Number.isInteger(value) || value >= 100 ? 0 : value >= 10 ? 1 : 2);
+}
 
-/** Each cell is the median of a driver's runs, with their range. */
-export function renderFigures(runsByDriver: ReadonlyMap<string, readonly Figures[]>): string {
-  const columns = [...runsByDriver.values()];
+/** Each cell is the median of a column's runs, with their range. */
+export function renderFigures(results: Results): string {
+  const columns = [...results.values()];
   const labels = new Set(columns.flat().flatMap(Object.keys));
-  const cell = (values: number[]) => {
+  const cell = (values: number[]): string => {
+    if (values.length === 0) return "";
     const range = values.length > 1 ? ` (${rounded(Math.min(...values))} to ${rounded(Math.max(...values))})` : "";
     return rounded(median(values)) + range;
   };
@@ -29,5 +35,5 @@ export function renderFigures(runsByDriver: ReadonlyMap<string, readonly Figures
     label,
     ...columns.map((runs) => cell(runs.flatMap((run) => run[label] ?? []))),
   ]);
-  return renderTable(["", ...runsByDriver.keys()], rows);
+  return renderTable(["", ...results.keys()], rows);
 }

@@ -1,28 +1,35 @@
-// Drives DRA drivers from outside, over their sockets and against a real API server, side by side.
+// Drives DRA drivers from outside, over their sockets and against a real API server.
 import { writeFile } from "node:fs/promises";
-import { cpus, loadavg } from "node:os";
+import { cpus } from "node:os";
 import { Command, Option } from "commander";
 import { atLeast } from "../scripts/run.ts";
 import type { Cluster } from "../test/harness/cluster.ts";
 import { withCluster } from "../test/harness/start-cluster.ts";
-import { type DriverSpec, floorDriver, nodeallocDriver, parseDriver } from "./drivers.ts";
-import { type Figures, renderFigures } from "./figures.ts";
-import { Trial, type TrialOptions } from "./trial.ts";
+import { type DriverSpec, parseDriver } from "./drivers.ts";
+import { type Results, renderFigures } from "./figures.ts";
+import { plot } from "./plot.ts";
+import { compare } from "./suites/compare.ts";
+import { fleet } from "./suites/fleet.ts";
+import { leaks } from "./suites/leaks.ts";
+import { load } from "./suites/load.ts";
+import { pods } from "./suites/pods.ts";
+import { scale } from "./suites/scale.ts";
 
-interface Options extends TrialOptions {
-  readonly runs: number;
-  readonly enforcement: string[];
-  readonly driver?: DriverSpec[];
-  readonly json?: string;
+function running<Options>(suite: (cluster: Cluster, options: Options) => Promise<Results>) {
+  return async (options: Options & { plot?: string }): Promise<void> => {
+    const results = await withCluster((cluster) => suite(cluster, options));
+    console.log(`${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.version}\n\n${renderFigures(results)}`);
+    if (options.plot) await writeFile(options.plot, plot(results));
+  };
 }
 
-const options = new Command("npm run bench --")
-  .description("Compares nodealloc with an empty grpc-js handler (the floor), and with any other DRA driver")
-  .option("--runs <n>", "runs of each driver, taken in turns", atLeast(1), 3)
-  .option("--held <n>", "claims held while single calls are timed", atLeast(0), 110)
-  .option("--samples <n>", "single calls of each kind", atLeast(1), 30)
-  .option("--idle-seconds <n>", "how long to watch the idle driver", atLeast(0), 30)
-  .option("--cycles <n>", "prepare and unprepare cycles, to look for leaks", atLeast(0), 0)
+const runs = (): Option => new Option("--runs <n>", "runs of each, taken in turns").argParser(atLeast(1)).default(3);
+const program = new Command("npm run bench --");
+program
+  .command("compare", { isDefault: true })
+  .description("nodealloc beside an empty grpc-js handler (the floor), and any other DRA driver")
+  .addOption(runs())
+  .option("--samples <n>", "single calls of each kind", atLeast(1), 20)
   .addOption(
     new Option("--enforcement <modes...>", "nodealloc runs once in each")
       .choices(["none", "bestEffort", "required"])
@@ -33,41 +40,19 @@ const options = new Command("npm run bench --")
     "another driver, with room for 128 claims; the command gets $NODE_NAME, $KUBECONFIG, $KUBELET_DIR, $STATE_DIR and $CDI_DIR",
     (text: string, earlier: DriverSpec[] = []) => [...earlier, parseDriver(text)],
   )
-  .option("--json <file>", "also write every run's figures here")
-  .parse()
-  .opts<Options>();
-
-/** Leaves the API server and the runtime. The chart brings the CRD and the admission policy, and no pod of it runs. */
-async function quieten(cluster: Cluster): Promise<void> {
-  await Promise.all(
-    [cluster.node.kubelet, cluster.scheduler, cluster.controllerManager].map((daemon) => daemon.stop()),
-  );
-  await cluster.helm(["install", "nodealloc", "deploy/helm/nodealloc", "--namespace=nodealloc", "--create-namespace"]);
-}
-
-const machine = { cpu: cpus()[0]?.model, cores: cpus().length, node: process.version, loadBefore: loadavg()[0] };
-const results = await withCluster(async (cluster) => {
-  await quieten(cluster);
-  const drivers = [await floorDriver(cluster)];
-  for (const enforcement of options.enforcement) drivers.push(await nodeallocDriver(cluster, enforcement));
-  drivers.push(...(options.driver ?? []));
-  const runs = new Map<string, Figures[]>(drivers.map(({ label }) => [label, []]));
-  for (let run = 1; run <= options.runs; run++) {
-    for (const driver of drivers) {
-      console.error(`run ${run} of ${options.runs}: ${driver.label}`);
-      runs.get(driver.label)?.push(await new Trial(cluster, await cluster.createNamespace(), driver, options).run());
-    }
-  }
-  return runs;
-});
-
-console.log(
-  `${machine.cores} x ${machine.cpu}, Node ${machine.node}, load ${machine.loadBefore?.toFixed(1)} at the start\n`,
-);
-console.log(renderFigures(results));
-if (options.json) {
-  await writeFile(
-    options.json,
-    `${JSON.stringify({ machine, options, runs: Object.fromEntries(results) }, null, 2)}\n`,
-  );
-}
+  .option("--plot <file>", "also draw the figures, as SVG")
+  .action(running(compare));
+program.command("scale").description("from 250 to 2,500 claims held").action(running(scale));
+program.command("pods").description("40 pods under the real kubelet").addOption(runs()).action(running(pods));
+program
+  .command("load")
+  .description("one agent's traffic with the API server")
+  .option("--idle-seconds <n>", "how long to watch the idle agent", atLeast(1), 300)
+  .action(running(load));
+program
+  .command("leaks")
+  .description("heap and descriptors over many prepares and unprepares")
+  .option("--cycles <n>", "how many", atLeast(200), 20_000)
+  .action(running(leaks));
+program.command("fleet").description("kubectl on 5,000 NodeAllocations").action(running(fleet));
+await program.parseAsync();

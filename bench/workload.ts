@@ -12,7 +12,7 @@ export type Seat = KubeObject & { driver: string; pool: string; device: string }
 /** What `count` claims can hold at once: whole devices, or the least shares of shared ones. */
 export function seatsIn(slices: readonly KubeObject[], count: number): Seat[] {
   const seats: Seat[] = [];
-  for (const { spec } of slices) {
+  for (const { spec } of slices.toSorted((a, b) => a.spec.devices[0].name.localeCompare(b.spec.devices[0].name))) {
     for (const { name, allowMultipleAllocations, capacity = {} } of spec.devices ?? []) {
       const whole = { driver: spec.driver, pool: spec.pool.name, device: name };
       if (!allowMultipleAllocations) {
@@ -20,11 +20,11 @@ export function seatsIn(slices: readonly KubeObject[], count: number): Seat[] {
         continue;
       }
       const shares = Object.entries<KubeObject>(capacity).map(([key, { value, requestPolicy }]) => {
-        const least = requestPolicy?.validRange?.min ?? requestPolicy?.default ?? value;
+        const stated = requestPolicy?.validRange?.min ?? requestPolicy?.default ?? value;
+        // A share of nothing may be refused, as a bandwidth claim without a rate is.
+        const least = parseQuantity(stated) > 0n ? stated : String(parseQuantity(value) / 10_000n);
         return { key, least, fits: Number(parseQuantity(value)) / Number(parseQuantity(least)) };
       });
-      // A share of nothing may be refused, as a bandwidth claim without a rate is.
-      if (shares.some(({ fits }) => !Number.isFinite(fits))) continue;
       const consumedCapacity = Object.fromEntries(shares.map(({ key, least }) => [key, least]));
       const length = Math.floor(Math.min(count, ...shares.map(({ fits }) => fits)));
       seats.push(...Array.from({ length }, () => ({ ...whole, consumedCapacity })));

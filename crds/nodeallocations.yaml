@@ -155,8 +155,8 @@ spec:
                       status:
                         type: string
                         enum:
-                          - "True"
-                          - "False"
+                          - 'True'
+                          - 'False'
                           - Unknown
                         description: True is good, for every type.
                       reason:
@@ -229,7 +229,7 @@ spec:
                         type: boolean
                       type:
                         type: string
-                        description: "For devices of nodealloc.dev: memory, hugepages or nic."
+                        description: 'For devices of nodealloc.dev: memory, hugepages or nic.'
                       numaNode:
                         type: integer
                         minimum: 0
@@ -516,7 +516,7 @@ spec:
                                     - allocated
                                     - free
                                   description: The figures of one capacity, as Kubernetes quantities.
-                                description: "Kubelet's table, by resource: memory or hugepages-<size>."
+                                description: 'Kubelet''s table, by resource: memory or hugepages-<size>.'
                             required:
                               - id
                               - capacity

@@ -3,7 +3,6 @@ apiVersion: kind.x-k8s.io/v1alpha4
 kind: Cluster
 featureGates:
   DRAConsumableCapacity: true
-  ResourceHealthStatus: true
 # Already the default from containerd 2.0.
 containerdConfigPatches:
   - |

@@ -47,11 +47,15 @@ export async function cleanUp(options: CleanupOptions, say: Say): Promise<void> 
 
     // The records go last: until then they say what is left to undo.
     const surroundings = { kubeletOwnsMemory: () => false, notify: () => {}, log: silentLogger };
-    for (const { enforcer } of createResources(loadConfig(undefined).base, options, surroundings)) {
+    const resources = createResources(loadConfig(undefined).base, options, surroundings);
+    for (const { enforcer } of resources) {
       for (const removed of await enforcer.sweep(() => new Set())) say(`removed ${removed}`);
     }
     for (const removed of await new ClaimFiles(options).removeAll()) say(`removed ${removed}`);
-    const own = ours ? [RECORDS_DIRECTORY, SET_ASIDE_DIRECTORY, STARTED_MARKER, CORDON_FILE, LABELS_FILE] : [];
+    const notes = resources.map(({ name }) => name);
+    const own = ours
+      ? [...notes, RECORDS_DIRECTORY, SET_ASIDE_DIRECTORY, STARTED_MARKER, CORDON_FILE, LABELS_FILE]
+      : [];
     for (const path of [...sockets, ...own.map((name) => join(stateDir, name))].filter(existsSync)) {
       await rm(path, { recursive: true });
       say(`removed ${path}`);

@@ -46,12 +46,6 @@ export class ClaimManager {
     return this.#state.doubts.examined && this.#state.doubts.all().length === 0;
   }
 
-  /** How many claims a failed write has left waiting for the disk or for their files. */
-  get unsettled(): number {
-    const busy = new Set(this.#state.queue.busyUids());
-    return [...this.#recorder.unsettled].filter((uid) => !busy.has(uid)).length;
-  }
-
   holdings(): Holdings {
     return this.#state.holdings();
   }

@@ -15,7 +15,7 @@ export interface Holdings {
 
 /** One kind of thing that the driver grants. */
 export interface Resource {
-  /** Stored in each grant, so fixed once released. */
+  /** Stored in each grant, so fixed once released. The resource may keep notes in `<state-dir>/<name>`. */
   readonly name: string;
   /** Whether several running pods may use one claim on it. */
   readonly sharedByPods: boolean;

@@ -100,7 +100,6 @@ describe("the scheduler, on consumable devices that have a slice each", () => {
     return waitFor("the scheduler to allocate or crash", async () => {
       if (!(await cluster.scheduler.running())) return "crashed";
       const { allocation } = (await namespace.get("ResourceClaim", "claim")).status;
-      if (allocation) console.log("DEBUG", JSON.stringify(allocation.devices));
       return allocation && "allocated";
     });
   }

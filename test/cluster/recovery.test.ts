@@ -1,6 +1,7 @@
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import {
   AGENT_NAMESPACE,
+  claim,
   claimTemplate,
   cluster,
   condition,
@@ -16,7 +17,7 @@ const net = claimTemplate("net", [request("nic", "bandwidth", { egress: "100M" }
 
 const status = (holds: (status) => unknown) =>
   cluster.waitUntil("NodeAllocation", "node-a", (object) => object.status && holds(object.status));
-const stateOf = (status, uid: string) => status.claims?.find((claim) => claim.uid === uid)?.state;
+const stateOf = (status, uid: string) => status.claims?.find((each) => each.uid === uid)?.state;
 const reasonOf = (status, type: string) => condition({ status }, type)?.reason;
 const nodeEvent = (reason: string, text = "") =>
   waitFor(`a ${reason} event`, async () =>
@@ -122,9 +123,12 @@ test("a claim that kubelet has forgotten is shown as an orphan, then released wi
 });
 
 test("a link that goes down takes no new claims, and its pod's owner is told three ways", async () => {
+  await cluster.node.kubelet.restart({ config: { featureGates: { ResourceHealthStatus: true } } });
+  onTestFinished(() => cluster.restore());
   const ns = await freshNamespace();
-  await runWithClaims(ns, ["web"]);
-  const claimName = (await ns.claimOf("web")).metadata.name;
+  // Kubelet 1.34 reports health only for a claim that the pod calls by the claim's own name.
+  const claimName = "named";
+  await ns.runPod("web", { claims: [claim(claimName, [request("nic", "bandwidth", { egress: "100M" })])] });
   const claimSays = (type: string, value: string) =>
     ns.waitUntil(
       "ResourceClaim",

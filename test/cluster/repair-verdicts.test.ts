@@ -108,7 +108,6 @@ describe.each(releases)("kubelet %s", (release) => {
     expect(await startLoneKubelet(program, config)).toEqual({ started: true });
     ownMemoryFile = await node.readFile(`${LONE_KUBELET_DIR}/memory_manager_state`);
     for (const kind of ["dra", "cpu", "memory"]) {
-      await node.sh(`cp ${LONE_KUBELET_DIR}/${FILE_NAMES[kind]} /tmp/files-work/${kind}-${release}.json`); // CAPTURE
       expect(await checkpoint("verify", kind, config), `its own ${kind} file`).toMatchObject({
         checksum: "verified",
         loads: true,

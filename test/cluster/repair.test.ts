@@ -1,6 +1,6 @@
 // Rebuilding kubelet's DRA file under running pods, with the agent and a second driver.
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { claim, claimTemplate, cluster, container, freshNamespace, request, waitFor } from "../harness/index.ts";
+import { claim, claimTemplate, cluster, container, freshNamespace, pod, request, waitFor } from "../harness/index.ts";
 import { installOtherDriver, OTHER_DRIVER } from "../other-driver/index.ts";
 
 const { node } = cluster;
@@ -90,11 +90,14 @@ test("a truncated file keeps kubelet down; rebuilt, pods run on and containers r
   const containers = [restartable("left", uses("ram", "first")), restartable("right", uses("second"))];
   const shared = claim("shared", [request("nic", "bandwidth", { egress: "100M" })]);
   const sharer = { claims: [shared], spec: { containers: [restartable("main", [{ name: "shared" }])] } };
-  await Promise.all([
-    ns.runPod("mixed", { claims: [mixed], spec: { containers } }),
-    ns.runPod("sharer-1", sharer),
-    ns.runPod("sharer-2", sharer),
-  ]);
+  await ns.apply(mixed);
+  // Server-side apply refuses a container that names one claim twice.
+  await ns.request(
+    "POST",
+    `/api/v1/namespaces/${ns.name}/pods`,
+    pod("mixed", { claims: [mixed], spec: { containers } }),
+  );
+  await Promise.all([ns.waitReady("mixed"), ns.runPod("sharer-1", sharer), ns.runPod("sharer-2", sharer)]);
   const users = [
     ["mixed", "left"],
     ["mixed", "right"],
@@ -109,7 +112,6 @@ test("a truncated file keeps kubelet down; rebuilt, pods run on and containers r
     true,
   ]);
 
-  await node.sh(`cp ${FILE} /tmp/files-work/dra-claims.json`); // CAPTURE
   await node.sh(`truncate -s 150 ${FILE}`);
   expect(await checkpoint("repair", "--write", ...FROM_API)).toMatchObject({
     code: 1,

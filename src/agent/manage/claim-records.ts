@@ -12,24 +12,33 @@ import { DRIVER } from "../../names.ts";
 import type { Config } from "../config/schema.ts";
 import { describeChanges, type Granted } from "./policy-changes.ts";
 
+type Operation = "save" | "remove";
+
+/** Longer than kubelet's retries, so a fault that lasts is never shown as gone. */
+const FAILURE_SHOWN_MS = 120_000;
+
 export interface ClaimRecordsOptions {
   readonly store: RecordStore;
   readonly nodeName: string;
   readonly config: Pick<Config, "enforcement" | "checkpoint">;
   readonly devices: () => readonly Device[];
-  readonly observe: (operation: "save" | "remove", seconds: number, ok: boolean) => void;
+  readonly observe: (operation: Operation, seconds: number, ok: boolean) => void;
   readonly notify: Notify;
   readonly log: Logger;
 }
 
 /** The core's store: claim info, wrapped with the node and the policy under which it was granted. */
 export class ClaimRecords implements ClaimStore {
-  /** Why the latest write failed, if it did. */
-  writeFailure: string | undefined;
+  #failure: { operation: Operation; message: string; at: number } | undefined;
   readonly #granted = new Map<string, Granted>();
   readonly #newer = new Set<string>();
 
   constructor(private readonly options: ClaimRecordsOptions) {}
+
+  /** Why a recent write failed, unless one has since shown the disk to work. */
+  get writeFailure(): string | undefined {
+    return this.#failure && performance.now() - this.#failure.at < FAILURE_SHOWN_MS ? this.#failure.message : undefined;
+  }
 
   /** Claims whose record a later release wrote. */
   get newerRecords(): number {
@@ -114,16 +123,19 @@ export class ClaimRecords implements ClaimStore {
     return { enforcement: this.options.config.enforcement, devices };
   }
 
-  async #timed(operation: "save" | "remove", work: Promise<void>): Promise<void> {
+  async #timed(operation: Operation, work: Promise<void>): Promise<void> {
     const began = performance.now();
+    let ok = false;
     try {
       await work;
-      this.writeFailure = undefined;
+      ok = true;
+      // A removal succeeds on a full disk too.
+      if (operation === "save" || this.#failure?.operation === "remove") this.#failure = undefined;
     } catch (error) {
-      this.writeFailure = messageOf(error);
+      this.#failure = { operation, message: messageOf(error), at: performance.now() };
       throw error;
     } finally {
-      this.options.observe(operation, (performance.now() - began) / 1000, this.writeFailure === undefined);
+      this.options.observe(operation, (performance.now() - began) / 1000, ok);
     }
   }
 }

@@ -1,0 +1,77 @@
+// nodealloc beside an empty handler and any other driver.
+import { open, rename } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Cluster } from "../../test/harness/cluster.ts";
+import { type DriverSpec, floorDriver, nodeallocDriver } from "../drivers.ts";
+import { type Figures, median, millisecondsFor, type Results } from "../figures.ts";
+import { BURST, HEAD_START_MS, inParallel, quieten, Rig, SETTLE_MS } from "../rig.ts";
+
+export interface CompareOptions {
+  readonly runs: number;
+  readonly samples: number;
+  readonly enforcement: readonly string[];
+  readonly driver?: readonly DriverSpec[];
+}
+
+const CLAIMS_FOR_MEMORY = 128;
+const CASES = [
+  ["Prepare", "owned", HEAD_START_MS],
+  ["Prepare, named claim", "named", HEAD_START_MS],
+  ["Prepare, no head start", "owned", 0],
+] as const;
+
+export async function compare(cluster: Cluster, options: CompareOptions): Promise<Results> {
+  await quieten(cluster);
+  const drivers = [await floorDriver(cluster)];
+  for (const enforcement of options.enforcement) drivers.push(await nodeallocDriver(cluster, enforcement));
+  drivers.push(...(options.driver ?? []));
+  const results = new Map<string, Figures[]>(drivers.map(({ label }) => [label, []]));
+  for (let run = 1; run <= options.runs; run++) {
+    for (const driver of drivers) {
+      console.error(`run ${run} of ${options.runs}: ${driver.label}`);
+      const figures = await Rig.with(cluster, driver, CLAIMS_FOR_MEMORY, (rig) => measure(rig, options.samples));
+      results.get(driver.label)?.push(figures);
+    }
+  }
+  return results;
+}
+
+async function measure(rig: Rig, samples: number): Promise<Figures> {
+  const figures: Figures = {
+    "Start until registered, ms": rig.startMs,
+    "Resident memory, idle, MiB": rig.driver.residentMiB(),
+    [`${BURST} prepares at once, ms`]: await rig.holdUpTo(BURST),
+  };
+  await rig.holdUpTo(CLAIMS_FOR_MEMORY);
+  await sleep(SETTLE_MS);
+  figures[`Resident memory, ${CLAIMS_FOR_MEMORY} claims, MiB`] = rig.driver.residentMiB();
+  await inParallel(rig.held.splice(BURST), (claim) => rig.release(claim));
+
+  const times = new Map<string, number[]>();
+  const note = (label: string, elapsed: number): unknown => times.set(label, [...(times.get(label) ?? []), elapsed]);
+  for (const [label, kind, headStartMs] of CASES) {
+    for (let sample = 0; sample < samples; sample++) {
+      const claim = await rig.createSpare(kind);
+      rig.kubelet.record([...rig.held, claim]);
+      note(label, await rig.start(claim, headStartMs));
+      note("Reference: one claim read", await millisecondsFor(() => rig.namespace.get("ResourceClaim", claim.name)));
+      note("Reference: one durable write", await millisecondsFor(() => writeDurably(rig.dir)));
+      note("Unprepare", await rig.release(claim));
+    }
+  }
+  for (const label of [...times.keys()].sort()) figures[`${label}, ms`] = median(times.get(label) ?? []);
+  return figures;
+}
+
+/** A small file replaced so that it survives a power cut. */
+async function writeDurably(dir: string): Promise<void> {
+  const file = await open(join(dir, "reference.new"), "w");
+  await file.writeFile("x".repeat(1000));
+  await file.sync();
+  await file.close();
+  await rename(join(dir, "reference.new"), join(dir, "reference"));
+  const directory = await open(dir, "r");
+  await directory.sync();
+  await directory.close();
+}

@@ -1,0 +1,77 @@
+// What one agent asks of the API server: idle, while other nodes are busy, and while its own pods churn.
+import { setTimeout as sleep } from "node:timers/promises";
+import { claim, request } from "../../test/harness/builders.ts";
+import type { Cluster } from "../../test/harness/cluster.ts";
+import { waitFor } from "../../test/harness/wait.ts";
+import { nodeallocDriver } from "../drivers.ts";
+import { type Figures, millisecondsFor, type Results } from "../figures.ts";
+import { BURST, inParallel, quieten, Rig, SETTLE_MS } from "../rig.ts";
+import { apiWrites, scrapeAgent } from "../scrape.ts";
+
+const FOREIGN_CLAIMS = 10_000;
+const CHURNED_PODS = 60;
+
+export async function load(cluster: Cluster, { idleSeconds }: { idleSeconds: number }): Promise<Results> {
+  await quieten(cluster);
+  return Rig.with(cluster, await nodeallocDriver(cluster, "none"), BURST + 1, async (rig) => {
+    await rig.holdUpTo(BURST);
+    await sleep(SETTLE_MS);
+    const idle = await during(rig, () => sleep(idleSeconds * 1000));
+    const delays: number[] = [];
+    const churn = await during(rig, () => churnPods(rig, delays));
+    const foreign = await during(rig, () => addForeignClaims(cluster));
+    return new Map([
+      ["Idle", [idle]],
+      [
+        `${CHURNED_PODS} pods come and go`,
+        [{ ...churn, "Longest until the status shows a claim, ms": Math.max(...delays) }],
+      ],
+      [`${FOREIGN_CLAIMS} claims are made elsewhere`, [foreign]],
+    ]);
+  });
+}
+
+async function during({ cluster, driver }: Rig, work: () => Promise<unknown>): Promise<Figures> {
+  const [before, statusWrites] = await Promise.all([scrapeAgent(cluster), apiWrites(cluster, "nodeallocations")]);
+  const cpuMs = driver.cpuMs();
+  const elapsed = await millisecondsFor(work);
+  const share = (100 * (driver.cpuMs() - cpuMs)) / elapsed;
+  const after = await scrapeAgent(cluster);
+  const grown = (prefix: string): number => after(prefix) - before(prefix);
+  const reads = grown('nodealloc_api_requests_total{method="GET"');
+  return {
+    Seconds: Math.round(elapsed / 1000),
+    "CPU, % of a core": share,
+    "Reads and new watches": reads,
+    Writes: grown("nodealloc_api_requests_total") - reads,
+    "Writes of the NodeAllocation": (await apiWrites(cluster, "nodeallocations")) - statusWrites,
+    "KiB received": grown('nodealloc_api_bytes_total{direction="received"') / 1024,
+    "KiB sent": grown('nodealloc_api_bytes_total{direction="sent"') / 1024,
+    "Open watches": after("nodealloc_api_watches"),
+    Connections: after("nodealloc_api_connections"),
+    "Resident memory, MiB": driver.residentMiB(),
+  };
+}
+
+/** Every tenth pod stays until the status shows its claim as prepared. */
+async function churnPods(rig: Rig, delays: number[]): Promise<void> {
+  for (let count = 1; count <= CHURNED_PODS; count++) {
+    const spare = await rig.createSpare();
+    await rig.start(spare);
+    rig.kubelet.record([...rig.held, spare]);
+    const shown = async (): Promise<boolean> =>
+      (await rig.cluster.get("NodeAllocation", rig.nodeName)).status.claims.some(
+        ({ uid, state }: { uid: string; state: string }) => uid === spare.uid && state === "Prepared",
+      );
+    if (count % 10 === 0) delays.push(await millisecondsFor(() => waitFor("the status", shown, { intervalMs: 100 })));
+    await rig.release(spare);
+    rig.kubelet.record(rig.held);
+  }
+}
+
+async function addForeignClaims(cluster: Cluster): Promise<void> {
+  const namespace = await cluster.createNamespace();
+  const names = Array.from({ length: FOREIGN_CLAIMS }, (_, index) => `foreign-${index}`);
+  const path = `/apis/resource.k8s.io/v1/namespaces/${namespace.name}/resourceclaims`;
+  await inParallel(names, (name) => cluster.request("POST", path, claim(name, [request("r", "memory")])));
+}

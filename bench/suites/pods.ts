@@ -1,0 +1,77 @@
+// What pods pay: under the real kubelet with claims, and in the NRI handlers without.
+import { randomUUID } from "node:crypto";
+import { join } from "node:path";
+import { ScriptedRuntime } from "../../src/runtime/nri/scripted-runtime.ts";
+import { claimTemplate, request } from "../../test/harness/builders.ts";
+import type { Cluster } from "../../test/harness/cluster.ts";
+import { shellWords } from "../../test/harness/process.ts";
+import { waitFor } from "../../test/harness/wait.ts";
+import { nodeallocDriver } from "../drivers.ts";
+import { type Figures, median, millisecondsFor, type Results } from "../figures.ts";
+import { Rig } from "../rig.ts";
+import { scrapeAgent } from "../scrape.ts";
+
+const PODS = 40;
+const HANDLER_SAMPLES = 100;
+const memory = request("heap", "memory", { size: "64Mi" });
+const nic = request("nic", "bandwidth", { egress: "10M", ingress: "10M" });
+const PLAIN = "No claim";
+const CLAIMS = {
+  [PLAIN]: [],
+  Memory: [claimTemplate("memory", [memory])],
+  "Memory and bandwidth": [claimTemplate("both", [memory, nic])],
+};
+
+export async function pods(cluster: Cluster, { runs }: { runs: number }): Promise<Results> {
+  await cluster.node.kubelet.restart({ config: { syncFrequency: "1m" } });
+  await cluster.installAgent();
+  await cluster.waitDevices(["memory-0", "nic-uplink0"]);
+  const results = new Map<string, Figures[]>(Object.keys(CLAIMS).map((label) => [label, []]));
+  for (let run = 1; run <= runs; run++) {
+    for (const [label, claims] of Object.entries(CLAIMS)) {
+      console.error(`run ${run} of ${runs}: ${label}`);
+      results.get(label)?.push(await startTogether(cluster, claims));
+    }
+  }
+  await cluster.installAgent({ nodeSelector: { "example.com/absent": "true" } }, { wait: false });
+  await waitFor("the agent to stop", async () => (await cluster.node.agentPids()).length === 0);
+  results.get(PLAIN)?.push({ "One pod's time in the NRI handlers, ms": await timeInHandlers(cluster) });
+  return results;
+}
+
+async function startTogether(cluster: Cluster, claims: (typeof CLAIMS)["Memory"]): Promise<Figures> {
+  const namespace = await cluster.createNamespace();
+  const running = async (): Promise<boolean> =>
+    (await namespace.list("Pod", { fieldSelector: "status.phase!=Running" })).length === 0;
+  // A scrape starts the event loop's figures afresh.
+  await scrapeAgent(cluster);
+  const elapsed = await millisecondsFor(async () => {
+    await Promise.all(Array.from({ length: PODS }, (_, index) => namespace.createPod(`pod-${index}`, { claims })));
+    await waitFor("the pods to run", running, { timeoutMs: 300_000 });
+  });
+  const delay = (await scrapeAgent(cluster))('nodealloc_event_loop_delay_seconds{quantile="0.99"}');
+  await namespace.remove();
+  return { [`${PODS} pods until Running, s`]: elapsed / 1000, "Event loop delay at p99, ms": delay * 1000 };
+}
+
+/** The real runtime does not say how long a plugin took, so a scripted one sends the events of a pod's start. */
+async function timeInHandlers(cluster: Cluster): Promise<number> {
+  const runtime = new ScriptedRuntime(join(cluster.runDir, "nri.sock"));
+  await runtime.listen();
+  const accepted = runtime.accept();
+  const agent = await nodeallocDriver(cluster, "required");
+  const spec = { ...agent, command: `${agent.command} --nri-socket ${shellWords([runtime.socketPath])}` };
+  const startPod = async (): Promise<void> => {
+    const pod = { id: randomUUID(), uid: randomUUID(), name: "plain", namespace: "default" };
+    const container = { id: randomUUID(), podSandboxId: pod.id, name: "main" };
+    await runtime.tell("RunPodSandbox", { pod });
+    await runtime.createContainer({ pod, container });
+    await runtime.tell("PostStartContainer", { pod, container });
+  };
+  return Rig.with(cluster, spec, 1, async () => {
+    await accepted;
+    const times: number[] = [];
+    while (times.length < HANDLER_SAMPLES) times.push(await millisecondsFor(startPod));
+    return median(times);
+  }).finally(() => runtime.close());
+}
