@@ -17,7 +17,7 @@ RUN if ! command -v tc >/dev/null; then \
     fi
 COPY --from=build /src/package.json /src/LICENSE /opt/nodealloc/
 COPY --from=build /src/dist /opt/nodealloc/dist
-RUN for program in ip tc nsenter mount umount; do \
+RUN for program in ip tc flock nsenter mount umount; do \
       command -v "$program" >/dev/null || { echo "the base image lacks $program" >&2; exit 1; }; \
     done \
     && ln -s /opt/nodealloc/dist/nodealloc.js /usr/local/bin/nodealloc

@@ -1,4 +1,4 @@
-# A kind cluster (kind 0.30 or later) on which nodealloc can run in manage mode.
+# A kind cluster (kind 0.31 or later) on which nodealloc can run in manage mode.
 apiVersion: kind.x-k8s.io/v1alpha4
 kind: Cluster
 featureGates:
@@ -12,4 +12,4 @@ containerdConfigPatches:
     disable = false
 nodes:
   - role: control-plane
-    image: kindest/node:v1.34.0
+    image: kindest/node:v1.34.3

@@ -17,7 +17,7 @@ jobs:
       - uses: azure/setup-helm@v4
       - uses: helm/kind-action@v1
         with:
-          version: v0.30.0
+          version: v0.31.0
           install_only: true
       # A kind node shares the runner's kernel, and cannot load modules itself.
       - run: sudo modprobe --all ifb sch_tbf sch_ingress cls_u32 act_mirred

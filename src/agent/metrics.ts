@@ -15,7 +15,7 @@ function samplesOf(read: Read): readonly Sample[] {
 }
 
 /** A gauge that is read when scraped, and so costs nothing in between. */
-export function readGauge(registry: Registry, name: string, help: string, read: Read, labelNames: string[] = []): void {
+function readGauge(registry: Registry, name: string, help: string, read: Read, labelNames: string[] = []): void {
   const gauge: Gauge = new Gauge({
     name,
     help,

@@ -37,11 +37,12 @@ export class RecordStore {
   }
 
   /** A bad record stays where it is until it is replaced or removed, so a crash cannot make us forget the doubt. */
-  async open(): Promise<Opened> {
+  async open({ replaceLost = true } = {}): Promise<Opened> {
     await this.disk.makeDirectory(this.stateDir);
     const present = await this.disk.list(this.stateDir);
     const hasRecords = present.includes(RECORDS_DIRECTORY);
     const hasMarker = present.includes(STARTED_MARKER);
+    if (!hasRecords && hasMarker && !replaceLost) return { records: [], bad: [], durable: true, directory: "lost" };
     if (!hasRecords) await this.#makeDirectory();
     // A full or read-only disk must not stop a start, so the housekeeping may fail.
     await this.#tidy(hasMarker).catch(() => {});

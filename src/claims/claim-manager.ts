@@ -12,7 +12,7 @@ import { Recorder } from "./recorder.ts";
 import type { Holdings } from "./resource.ts";
 import { restore, type StoredClaims } from "./restore.ts";
 import { StateReader } from "./state-reader.ts";
-import { releaseByHand, unprepare } from "./unprepare.ts";
+import { type Released, releaseByHand, unprepare } from "./unprepare.ts";
 
 /** The core's one entrance. Call `restore`, `setDevices` and `start` in that order, then `tick` every few seconds. */
 export class ClaimManager {
@@ -67,7 +67,7 @@ export class ClaimManager {
   /** Needs no API server. */
   async start(): Promise<void> {
     const { cluster } = this.ports;
-    await this.ensureAll();
+    await this.#settle(this.#state.cache.all().map(({ info }) => info.uid));
     for (const { info } of this.#state.cache.all()) this.#follow(info.uid);
     this.#unsubscribes.push(
       this.#state.subscribe((uid) => uid && this.#follow(uid)),
@@ -102,37 +102,38 @@ export class ClaimManager {
   async unprepare(claim: ObjectRef): Promise<void> {
     await unprepare(this.#state, this.#recorder, claim);
     this.#reconciler.schedule(claim);
-    this.#reconciler.retry();
+    this.#reconciler.retryShortages();
   }
 
-  release(which: string, force: boolean): Promise<string> {
+  release(which: string, force: boolean): Promise<Released> {
     return releaseByHand(this.#state, this.#recorder, which, force);
   }
 
   /** The runtime has news of the claim's pods; one that has stopped may have been in another's way. */
   runtimeChanged(uid: string | undefined): void {
     const entry = uid ? this.#state.cache.get(uid) : undefined;
-    if (!entry) this.#reconciler.retry();
+    if (!entry) this.#reconciler.retryShortages();
     if (entry && (entry.stale || !entry.given || entry.info.pods.length > 1)) this.#reconciler.schedule(entry.info);
   }
 
   /** Retries what failed, forgets what has expired, and applies the release rule. Does no I/O when all is well. */
   async tick(): Promise<void> {
     this.#forgetExpired();
-    await this.#settle([...this.#recorder.unsettled]);
+    await this.#settle([...new Set([...this.#recorder.unsettled, ...this.#recorder.effectsOwed])]);
     this.#reconciler.retry();
     for (const { info } of this.#state.cache.all()) this.runtimeChanged(info.uid);
     await this.#reclaimer.review(this.#stopping.signal);
   }
 
-  /** Puts back any claim's files that are missing or wrong, as after a reboot or a change of mode. */
-  ensureAll(): Promise<void> {
-    return this.#settle(this.#state.cache.all().map(({ info }) => info.uid));
+  /** Puts back a claim's files if they are missing or wrong. */
+  async ensure(uid: string): Promise<void> {
+    if (this.#state.cache.get(uid)) await this.#settle([uid]);
   }
 
   async #settle(uids: readonly string[]): Promise<void> {
     const { queue, cache } = this.#state;
     for (const uid of uids) {
+      if (this.#stopping.signal.aborted) return;
       try {
         await queue.run(uid, () => this.#recorder.settle(uid));
       } catch (error) {

@@ -29,8 +29,6 @@ export interface PodContainer {
 }
 
 export interface PodView extends ObjectRef {
-  /** Milliseconds since the epoch. */
-  readonly createdAt: number;
   readonly hostNetwork: boolean;
   /** For the mirror of a static pod, the UID under which kubelet knows it. */
   readonly staticUid?: string;

@@ -49,10 +49,6 @@ export class Doubts {
     this.#unexamined ??= new Set(names.map(qualifiedName));
   }
 
-  isUnexamined(name: ObjectName): boolean {
-    return this.#unexamined?.has(qualifiedName(name)) ?? false;
-  }
-
   /** Returns whether that was news. */
   markExamined(name: ObjectName): boolean {
     return this.#unexamined?.delete(qualifiedName(name)) ?? false;

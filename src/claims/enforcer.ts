@@ -27,6 +27,8 @@ export interface ClaimedPod {
   readonly sandbox: Sandbox;
   /** Only those with charged grants of the enforcer's resource. */
   readonly claims: readonly ClaimInfo[];
+  /** The UIDs of those on which another pod has run, and still does. */
+  readonly alsoRunOn?: readonly string[];
   /** Its running containers. */
   readonly containers: readonly Container[];
 }

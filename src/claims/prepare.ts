@@ -87,7 +87,7 @@ export class Preparer {
     signal: AbortSignal,
     task: () => Promise<Entry | undefined>,
   ): Promise<ClaimInfo | undefined> {
-    const { queue, departed, orphans, refused } = this.state;
+    const { queue, departed, orphans } = this.state;
     return queue.run(claim.uid, async () => {
       if (ticket.unprepared) throw new NodeallocError("unavailable", "kubelet unprepared the claim during this call");
       signal.throwIfAborted();
@@ -95,7 +95,6 @@ export class Preparer {
       if (!entry) return undefined;
       departed.delete(claim.uid);
       orphans.delete(claim.uid);
-      refused.delete(claim.uid);
       return this.recorder.put({ ...entry, given: true }).info;
     });
   }

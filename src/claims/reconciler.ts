@@ -16,7 +16,7 @@ import { nextStep, restsOnFinalView, type Step } from "./watch-plan.ts";
 export class Reconciler {
   readonly #running = new Map<string, { again: boolean; done: Promise<void> }>();
   /** Work that failed, and that no call from kubelet will redo. */
-  readonly #owed = new Map<string, ObjectName>();
+  readonly #owed = new Map<string, { name: ObjectName; lacksRoom: boolean }>();
 
   constructor(
     private readonly state: NodeState,
@@ -38,7 +38,12 @@ export class Reconciler {
   }
 
   retry(): void {
-    for (const name of [...this.#owed.values()]) this.schedule(name);
+    for (const { name } of [...this.#owed.values()]) this.schedule(name);
+  }
+
+  /** For when capacity has come free, which is no reason to ask a failing API server again. */
+  retryShortages(): void {
+    for (const { name, lacksRoom } of [...this.#owed.values()]) if (lacksRoom) this.schedule(name);
   }
 
   async drain(): Promise<void> {
@@ -53,7 +58,7 @@ export class Reconciler {
       try {
         if (await this.state.queue.withTicket(key, (ticket) => this.#pass(name, ticket))) run.again = true;
       } catch (error) {
-        this.#owed.set(key, name);
+        this.#owed.set(key, { name, lacksRoom: error instanceof Shortage });
         this.state.ports.log.warn(
           { claim: key, cause: messageOf(error) },
           "cannot bring a claim up to date; will retry",

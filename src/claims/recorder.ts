@@ -19,8 +19,10 @@ const REALLOCATED: Finding = {
  * shows it or its effects exist, and goes only after them. Every method runs inside the claim's queue.
  */
 export class Recorder {
-  /** Claims whose record or effects may differ from the cache, because a write failed part-way. */
+  /** Claims whose record may differ from the cache, because a write failed part-way. */
   readonly unsettled = new Set<string>();
+  /** Claims whose effects may. */
+  readonly effectsOwed = new Set<string>();
 
   constructor(private readonly state: NodeState) {}
 
@@ -59,6 +61,7 @@ export class Recorder {
     await ports.effects.remove(uid, info);
     await ports.store.remove(uid);
     this.unsettled.delete(uid);
+    this.effectsOwed.delete(uid);
     cache.delete(uid);
     doubts.delete(uid);
     orphans.delete(uid);
@@ -130,9 +133,10 @@ export class Recorder {
     try {
       await (entry.stale ? effects.withdraw(entry.info.uid) : effects.ensure(entry.info));
     } catch (error) {
-      this.unsettled.add(entry.info.uid);
+      this.effectsOwed.add(entry.info.uid);
       throw error;
     }
+    this.effectsOwed.delete(entry.info.uid);
     return entry;
   }
 }

@@ -3,7 +3,6 @@ import { qualifiedName } from "../names.ts";
 import type { ObjectName, PodView } from "./cluster.ts";
 import type { NodeState } from "./node-state.ts";
 import { claimNamesOf } from "./pod-uses.ts";
-import type { KubeletClaim } from "./ports.ts";
 
 /** A record, or a doubt, that may have been forgotten by kubelet. */
 export interface Candidate {
@@ -24,7 +23,7 @@ export type Ruling =
  * source once, so it serves one round of candidates.
  */
 export class ReleaseRule {
-  #kubeletClaims: Promise<readonly KubeletClaim[] | undefined> | undefined;
+  #listedByKubelet: Promise<ReadonlySet<string> | undefined> | undefined;
   #pods: Promise<readonly PodView[]> | undefined;
 
   constructor(
@@ -34,10 +33,10 @@ export class ReleaseRule {
 
   async judge(candidate: Candidate): Promise<Ruling> {
     const { effects, readKubeletClaims } = this.state.ports;
-    this.#kubeletClaims ??= readKubeletClaims();
-    const listed = await this.#kubeletClaims;
+    this.#listedByKubelet ??= readKubeletClaims().then((claims) => claims && new Set(claims.map(({ uid }) => uid)));
+    const listed = await this.#listedByKubelet;
     if (!listed) return { kind: "unsure", why: "kubelet's DRA state file is missing or unreadable" };
-    if (listed.some(({ uid }) => uid === candidate.uid)) return { kind: "inUse" };
+    if (listed.has(candidate.uid)) return { kind: "inUse" };
 
     const sandboxes = candidate.podUids.map((uid) => effects.hasLiveSandbox(uid));
     if (sandboxes.includes(true)) return { kind: "unsure", why: "the runtime still has a sandbox of its pod" };

@@ -1,12 +1,12 @@
 import { NodeallocError } from "../errors.ts";
 import { qualifiedName } from "../names.ts";
-import { isUid } from "./claim-info.ts";
+import { type ClaimInfo, isUid } from "./claim-info.ts";
 import type { ObjectRef } from "./cluster.ts";
 import type { NodeState } from "./node-state.ts";
 import type { Recorder } from "./recorder.ts";
 
 /** Longer than kubelet takes to report a pod's end. A pod that still runs after it gets its claim back. */
-export const DEPARTURE_MS = 60_000;
+const DEPARTURE_MS = 60_000;
 
 /** Answers kubelet's unprepare call from local state alone. Succeeds for a claim that is unknown or already gone. */
 export async function unprepare(state: NodeState, recorder: Recorder, claim: ObjectRef): Promise<void> {
@@ -31,14 +31,21 @@ export async function unprepare(state: NodeState, recorder: Recorder, claim: Obj
   });
 }
 
-/** An operator's release of one claim, by UID or `namespace/name`. Returns what it released. */
+export interface Released {
+  readonly label: string;
+  /** Absent for a claim that had no sound record. */
+  readonly info?: ClaimInfo;
+}
+
+/** An operator's release of one claim, by UID or `namespace/name`. */
 export async function releaseByHand(
   state: NodeState,
   recorder: Recorder,
   which: string,
   force: boolean,
-): Promise<string> {
+): Promise<Released> {
   const claim = findClaim(state, which);
+  const info = state.cache.get(claim.uid)?.info;
   const label = claim.name ? `${qualifiedName(claim)} (${claim.uid})` : claim.uid;
   await state.queue.run(claim.uid, async () => {
     const obstacle = force ? undefined : obstacleToRelease(state, state.podUidsOf(claim.uid));
@@ -47,7 +54,7 @@ export async function releaseByHand(
     await remove(state, recorder, claim, Number.POSITIVE_INFINITY);
   });
   state.ports.notify({ type: "Warning", reason: "ReleasedByHand", message: `Claim ${label} was released by hand` });
-  return label;
+  return { label, info };
 }
 
 /** Every pod for which the watch might bring the claim back. */

@@ -26,6 +26,17 @@ afterEach(async () => {
   expect(node.kernel.overlaps).toEqual([]);
 });
 
+test("a sandbox that vanishes with no event from the runtime is no longer live", async () => {
+  await node.connect("required");
+  const path = join(node.root, "netns");
+  mkdirSync(path);
+  const pod = { id: "s", uid: "a", name: "a", namespace: "ns", linux: { namespaces: [{ type: "network", path }] } };
+  await node.runtime.tell("RunPodSandbox", { pod });
+  expect(node.agent.hasLiveSandbox("a")).toBe(true);
+  rmSync(path, { recursive: true });
+  expect(node.agent.hasLiveSandbox("a")).toBe(false);
+});
+
 describe("the gate", () => {
   test("is open only while NRI is synchronized, and prepare waits for it", async () => {
     mkdirSync(join(node.root, "state"));

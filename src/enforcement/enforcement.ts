@@ -152,7 +152,9 @@ class NodeEnforcement implements Enforcement {
   }
 
   hasLiveSandbox(podUid: string): boolean | undefined {
-    return this.availability().ready ? this.#pods.byUid(podUid) !== undefined : undefined;
+    if (!this.availability().ready) return undefined;
+    const pod = this.#pods.byUid(podUid);
+    return pod !== undefined && this.#tracker?.confirmLive(pod) === true;
   }
 
   availability(): Availability {

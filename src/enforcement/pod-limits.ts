@@ -97,10 +97,14 @@ export class PodLimits {
     });
   }
 
-  #partsOf({ sandbox, containers }: RunningPod, all: readonly ClaimInfo[]): Part[] {
+  #partsOf(pod: RunningPod, all: readonly ClaimInfo[]): Part[] {
+    const { sandbox, containers } = pod;
+    const hasOther = (uid: string): boolean =>
+      this.options.pods.usersOf(uid).some((user) => user !== pod && user.hasRun);
+    const alsoRunOn = all.map(({ uid }) => uid).filter(hasOther);
     return this.options.resources.flatMap(({ name, enforcer }) => {
       const claims = all.filter((claim) => chargedGrants(claim, name).length > 0);
-      return claims.length > 0 ? [{ enforcer, view: { sandbox, claims, containers } }] : [];
+      return claims.length > 0 ? [{ enforcer, view: { sandbox, claims, alsoRunOn, containers } }] : [];
     });
   }
 

@@ -73,6 +73,12 @@ export class PodTracker {
     }
   }
 
+  /** Ends the pod if its sandbox has gone without a word from the runtime. */
+  confirmLive(pod: RunningPod): boolean {
+    if (pod.hasVanished) this.end(pod);
+    return pod.live;
+  }
+
   /** Puts the pod in the periodic round. */
   watch(pod: RunningPod): void {
     this.#patrol.watch(pod);
@@ -156,6 +162,7 @@ export class PodTracker {
 
   #visit(pod: RunningPod): boolean {
     this.options.patrolling();
+    if (!this.confirmLive(pod)) return false;
     // Reported only from the round, since a pod is often blocked for a moment while a watch catches up.
     const { blocked } = this.standingOf(pod);
     if (blocked === undefined) {

@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import type { ClaimInfo } from "../claims/claim-info.ts";
 import type { Container, Sandbox, Verdict } from "../claims/enforcer.ts";
 
@@ -20,7 +21,18 @@ export class RunningPod {
   #revision = 0;
   #appliedRevision = -1;
 
-  constructor(public sandbox: Sandbox) {}
+  /** A path that lasts as long as the sandbox, if we can see one. */
+  readonly #trace: string | undefined;
+
+  constructor(public sandbox: Sandbox) {
+    const { networkNamespace, pid } = sandbox;
+    this.#trace = [networkNamespace, pid && `/proc/${pid}`].find((path): path is string => !!path && existsSync(path));
+  }
+
+  /** A restarted containerd 1.7 never reports the end of a sandbox that is older than itself. */
+  get hasVanished(): boolean {
+    return this.#trace !== undefined && !existsSync(this.#trace);
+  }
 
   get containers(): Container[] {
     return [...this.#running.values()];

@@ -136,6 +136,7 @@ export class StartGuard implements RuntimeHandler {
   #admit(pod: RunningPod): void {
     const { mode, pods, tracker } = this.options;
     const { claims, blocked } = tracker.standingOf(pod);
+    for (const user of claims.flatMap(({ uid }) => pods.usersOf(uid))) if (user !== pod) tracker.confirmLive(user);
     const objection = blocked ?? pods.conflict(pod, claims);
     if (objection === undefined || mode !== "required") {
       pods.give(pod, claims);

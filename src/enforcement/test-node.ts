@@ -22,7 +22,7 @@ export function sandbox(name: string, id = `${name}-sandbox`): PodSandbox {
 }
 
 /** Keeps `pod/claim` for each limit in place, and notes calls that overlap against the Enforcer's contract. */
-export class PretendKernel {
+class PretendKernel {
   readonly limited = new Set<string>();
   readonly calls: string[] = [];
   readonly overlaps: string[] = [];

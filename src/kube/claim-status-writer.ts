@@ -7,8 +7,8 @@ import type { ApiClient } from "./api-client.ts";
 import { hasStatus, unlessMissing } from "./api-error.ts";
 import { failure, type Health, HealthSource } from "./health.ts";
 import { claimsIn, objectPath } from "./paths.ts";
-import { Reconciler } from "./reconciler.ts";
 import { type Wire, type WireClaim, wireTime } from "./wire.ts";
+import { WriteLoop } from "./write-loop.ts";
 
 export interface DeviceCondition {
   readonly type: string;
@@ -30,6 +30,8 @@ type DeviceStatus = Wire<V1AllocatedDeviceStatus>;
 interface Wanted {
   readonly claim: ObjectRef;
   readonly devices: readonly DeviceConditions[];
+  /** Written although the claim is forgotten, and only then dropped. */
+  readonly last?: boolean;
 }
 
 // A starting pod goes through several states in a moment, and only the last is worth a write.
@@ -40,14 +42,14 @@ const WRITTEN: Health = { ok: true, reason: "Written", message: "the claims' dev
 /** Writes conditions into our entries of claims' `status.devices`, in the background and only on change. */
 export class ClaimStatusWriter extends HealthSource {
   private readonly client: ApiClient;
-  private readonly reconciler: Reconciler;
+  private readonly loop: WriteLoop;
   private readonly wanted = new Map<string, Wanted>();
   private readonly pending = new Set<string>();
 
   constructor({ client, logger }: { client: ApiClient; logger: Logger }) {
     super("claim-status", logger, WRITTEN);
     this.client = client;
-    this.reconciler = new Reconciler({
+    this.loop = new WriteLoop({
       timing: client.timing,
       gatherMs: GATHER_MS,
       run: (signal) => this.drain(signal),
@@ -59,21 +61,28 @@ export class ClaimStatusWriter extends HealthSource {
     if (isDeepStrictEqual(this.wanted.get(uid)?.devices, devices)) return;
     this.wanted.set(uid, { claim: { namespace, name, uid }, devices: structuredClone(devices) });
     this.pending.add(uid);
-    this.reconciler.trigger();
+    this.loop.trigger();
+  }
+
+  /** For a claim that we let go of while it stays allocated. */
+  setLast(claim: ObjectRef, devices: readonly DeviceConditions[]): void {
+    this.set(claim, devices);
+    this.wanted.set(claim.uid, { claim, devices, last: true });
   }
 
   /** Writes nothing: the server drops the entries when the claim is deallocated. */
   forget(uid: string): void {
+    if (this.wanted.get(uid)?.last) return;
     this.wanted.delete(uid);
     this.pending.delete(uid);
   }
 
   start(): void {
-    this.reconciler.start();
+    this.loop.start();
   }
 
   stop(): void {
-    this.reconciler.stop();
+    this.loop.stop();
   }
 
   private async drain(signal: AbortSignal): Promise<void> {
@@ -84,6 +93,7 @@ export class ClaimStatusWriter extends HealthSource {
       this.pending.delete(uid);
       try {
         await this.write(wanted, signal);
+        if (wanted.last && this.wanted.get(uid) === wanted) this.wanted.delete(uid);
       } catch (error) {
         if (this.wanted.has(uid)) this.pending.add(uid);
         signal.throwIfAborted();

@@ -7,8 +7,8 @@ import { toClaimView } from "./claim-view.ts";
 import type { WatchState } from "./health.ts";
 import { ObjectWatch } from "./object-watch.ts";
 import { claimsIn, DRA_API } from "./paths.ts";
-import { Reconciler } from "./reconciler.ts";
 import type { WireClaim } from "./wire.ts";
+import { WriteLoop } from "./write-loop.ts";
 
 export interface ClaimWatchesOptions {
   readonly client: ApiClient;
@@ -24,13 +24,13 @@ type ClaimWatch = ObjectWatch<WireClaim, ClaimView>;
 export class ClaimWatches {
   private readonly watches = new Map<string, { watch: ClaimWatch; users: number }>();
   private readonly failing = new Set<ClaimWatch>();
-  private readonly discovery: Reconciler;
+  private readonly discovery: WriteLoop;
   private apiServed = true;
   private running = false;
   private unsubscribe: (() => void) | undefined;
 
   constructor(private readonly options: ClaimWatchesOptions) {
-    this.discovery = new Reconciler({ timing: options.client.timing, run: (signal) => this.discover(signal) });
+    this.discovery = new WriteLoop({ timing: options.client.timing, run: (signal) => this.discover(signal) });
   }
 
   /** False once the server has said that it lacks resource.k8s.io/v1. No claim is watched meanwhile. */
@@ -41,10 +41,6 @@ export class ClaimWatches {
   /** The failure of the watch that has been failing longest. */
   get error(): unknown {
     return this.failing.values().next().value?.error;
-  }
-
-  get size(): number {
-    return this.watches.size;
   }
 
   get(name: ObjectName): ClaimView | null | undefined {

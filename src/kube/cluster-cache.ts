@@ -1,4 +1,5 @@
 import type { ClaimView, Cluster, ClusterListener, ObjectName, PodView } from "../claims/cluster.ts";
+import { claimNamesOf } from "../claims/pod-uses.ts";
 import { messageOf, NodeallocError } from "../errors.ts";
 import type { Logger } from "../logger.ts";
 import { qualifiedName } from "../names.ts";
@@ -66,8 +67,8 @@ export class ClusterCache extends HealthSource implements Cluster {
     this.claims.stop();
   }
 
-  watchStates(): { pods: WatchState; claims: WatchState; claimWatches: number } {
-    return { pods: this.podWatch.state(), claims: this.claims.state(), claimWatches: this.claims.size };
+  watchStates(): { pods: WatchState; claims: WatchState } {
+    return { pods: this.podWatch.state(), claims: this.claims.state() };
   }
 
   get synced(): boolean {
@@ -157,10 +158,7 @@ export class ClusterCache extends HealthSource implements Cluster {
 }
 
 function claimsNamedBy(pod: PodView | undefined): Map<string, ObjectName> {
-  const names = pod?.claims.flatMap(({ claimName }) =>
-    claimName ? [{ namespace: pod.namespace, name: claimName }] : [],
-  );
-  return new Map(names?.map((name) => [qualifiedName(name), name]));
+  return new Map((pod ? claimNamesOf(pod) : []).map((name) => [qualifiedName(name), name]));
 }
 
 function converted<Raw extends WireObject, View>(kind: string, raw: Raw, convert: (raw: Raw) => View): View {

@@ -6,8 +6,8 @@ import type { ApiClient } from "./api-client.ts";
 import { hasStatus } from "./api-error.ts";
 import type { NodeWatch } from "./node-watch.ts";
 import { eventsIn, objectPath } from "./paths.ts";
-import { Reconciler } from "./reconciler.ts";
 import { wireTime } from "./wire.ts";
+import { WriteLoop } from "./write-loop.ts";
 
 export interface EventLimits {
   /** Writes that may be made at once, and the time in which one more is earned. */
@@ -45,7 +45,7 @@ interface Series {
 /** Turns notices into Events, in the background and within bounds. */
 export class EventRecorder {
   private readonly limits: EventLimits;
-  private readonly reconciler: Reconciler;
+  private readonly loop: WriteLoop;
   private readonly series = new Map<string, Series>();
   private readonly waiting = new Set<Series>();
   private tokens: number;
@@ -57,7 +57,7 @@ export class EventRecorder {
   ) {
     this.limits = { ...DEFAULT_LIMITS, ...options.limits };
     this.tokens = this.limits.burst;
-    this.reconciler = new Reconciler({
+    this.loop = new WriteLoop({
       timing: options.client.timing,
       gatherMs: 50,
       run: (signal) => this.drain(signal),
@@ -87,15 +87,15 @@ export class EventRecorder {
     series.lastAt = Date.now();
     if (this.waiting.has(series)) return;
     this.waiting.add(series);
-    this.reconciler.trigger();
+    this.loop.trigger();
   };
 
   start(): void {
-    this.reconciler.start();
+    this.loop.start();
   }
 
   stop(): void {
-    this.reconciler.stop();
+    this.loop.stop();
   }
 
   private begin(key: string, notice: Notice): Series | undefined {
@@ -124,7 +124,7 @@ export class EventRecorder {
       // New notices are due at 0, so they go before repeats, in their order of arrival.
       const next = [...this.waiting].reduce((first, each) => (each.dueAt < first.dueAt ? each : first));
       const wait = Math.max(next.dueAt - now, (1 - this.tokens) * refillMs);
-      if (wait > 0) return this.reconciler.triggerIn(wait);
+      if (wait > 0) return this.loop.triggerIn(wait);
       this.tokens--;
       const { count } = next;
       try {

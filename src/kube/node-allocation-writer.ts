@@ -6,8 +6,8 @@ import { failure, type Health, HealthSource, starting } from "./health.ts";
 import { type NodeWatch, ownedByNode, owningNodeUid } from "./node-watch.ts";
 import { ObjectWatch } from "./object-watch.ts";
 import { NODE_ALLOCATION_VERSION, NODE_ALLOCATIONS, objectPath } from "./paths.ts";
-import { Reconciler } from "./reconciler.ts";
 import type { WireObject } from "./wire.ts";
+import { WriteLoop } from "./write-loop.ts";
 
 export interface NodeAllocationWriterOptions {
   readonly client: ApiClient;
@@ -41,7 +41,7 @@ const CRD_MISSING: Health = {
 /** Keeps this node's NodeAllocation in existence, and its status equal to what `buildStatus` gives. */
 export class NodeAllocationWriter extends HealthSource {
   private readonly watch: ObjectWatch<WireNodeAllocation, Stored>;
-  private readonly reconciler: Reconciler;
+  private readonly loop: WriteLoop;
   /** The latest word on the object, from the watch or from a request. `undefined` calls for a read. */
   private stored: Stored | null | undefined;
   /** An older CRD prunes fields, and sending them again would never end. */
@@ -51,7 +51,7 @@ export class NodeAllocationWriter extends HealthSource {
   constructor(private readonly options: NodeAllocationWriterOptions) {
     super("nodeallocation", options.logger, NOT_READ);
     const { client, node, logger } = options;
-    this.reconciler = new Reconciler({
+    this.loop = new WriteLoop({
       timing: client.timing,
       gatherMs: GATHER_MS,
       run: async (signal) => this.report(await this.reconcile(signal)),
@@ -68,8 +68,9 @@ export class NodeAllocationWriter extends HealthSource {
       name: node.name,
       convert: toStored,
       onChange: () => {
+        const isEcho = this.stored && this.stored.resourceVersion === this.watch.value?.resourceVersion;
         this.stored = this.watch.value;
-        this.markDirty();
+        if (!isEcho || !this.health.ok) this.markDirty();
       },
       onError: () => this.markDirty(),
     });
@@ -77,13 +78,13 @@ export class NodeAllocationWriter extends HealthSource {
 
   /** Something that the status shows may have changed. Cheap, so call it freely. */
   markDirty(): void {
-    this.reconciler.trigger();
+    this.loop.trigger();
   }
 
   start(): void {
     this.unsubscribe ??= this.options.node.subscribe(() => this.markDirty());
     this.watch.start();
-    this.reconciler.start();
+    this.loop.start();
   }
 
   /** Writes a pending change now, or gives up when `signal` aborts. For shutdown; never throws. */
@@ -91,7 +92,7 @@ export class NodeAllocationWriter extends HealthSource {
     return new Promise((resolve) => {
       if (signal.aborted) return resolve();
       signal.addEventListener("abort", () => resolve(), { once: true });
-      void this.reconciler.flush().then(resolve);
+      void this.loop.flush().then(resolve);
     });
   }
 
@@ -99,7 +100,7 @@ export class NodeAllocationWriter extends HealthSource {
     this.unsubscribe?.();
     this.unsubscribe = undefined;
     this.watch.stop();
-    this.reconciler.stop();
+    this.loop.stop();
   }
 
   private async reconcile(signal: AbortSignal): Promise<Health> {
@@ -152,7 +153,7 @@ export class NodeAllocationWriter extends HealthSource {
       if (this.watch.value === before) this.stored = result;
       return result;
     } finally {
-      this.reconciler.holdFor(WRITE_INTERVAL_MS);
+      this.loop.holdFor(WRITE_INTERVAL_MS);
     }
   }
 }

@@ -1,6 +1,6 @@
 import type { Logger } from "../logger.ts";
 import type { ApiClient } from "./api-client.ts";
-import { failure, type Health, nodeMissing, starting, type WatchState } from "./health.ts";
+import { failure, type Health, nodeMissing, starting } from "./health.ts";
 import { Listeners } from "./listeners.ts";
 import { ObjectWatch } from "./object-watch.ts";
 import { NODES } from "./paths.ts";
@@ -47,10 +47,6 @@ export class NodeWatch {
   /** Calls back when `node` or `absence` has changed. */
   subscribe(listener: () => void): () => void {
     return this.listeners.add(listener);
-  }
-
-  watchState(): WatchState {
-    return this.watch.state();
   }
 
   start(): void {

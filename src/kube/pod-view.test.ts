@@ -77,5 +77,5 @@ test.each([
 
 test("a mirror pod carries kubelet's UID, and a deleted one is terminating", () => {
   const meta = { annotations: { "kubernetes.io/config.mirror": "abc" }, deletionTimestamp: "2026-01-02T04:00:00Z" };
-  expect(pod({}, {}, meta)).toMatchObject({ staticUid: "abc", terminating: true, createdAt: 1767323045000 });
+  expect(pod({}, {}, meta)).toMatchObject({ staticUid: "abc", terminating: true });
 });

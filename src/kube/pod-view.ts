@@ -14,7 +14,6 @@ export function toPodView(pod: WirePod): PodView {
     namespace: metadata.namespace,
     name: metadata.name,
     uid: metadata.uid,
-    createdAt: Date.parse(metadata.creationTimestamp ?? "") || 0,
     hostNetwork: spec.hostNetwork === true,
     ...(staticUid && { staticUid }),
     started: statuses.some((each) => Boolean(each.containerID || each.lastState?.terminated?.containerID)),

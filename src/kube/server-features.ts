@@ -14,7 +14,7 @@ export interface ServerVersion {
   readonly gitVersion: string;
 }
 
-export function isAtLeast({ major, minor }: ServerVersion, wantedMinor: number): boolean {
+function isAtLeast({ major, minor }: ServerVersion, wantedMinor: number): boolean {
   return Number.parseInt(major, 10) > 1 || Number.parseInt(minor, 10) >= wantedMinor;
 }
 

@@ -9,7 +9,6 @@ import { ListWatch } from "./list-watch.ts";
 import type { NodeWatch } from "./node-watch.ts";
 import { ObjectWatch } from "./object-watch.ts";
 import { ADMISSION_BINDINGS, ADMISSION_POLICIES, objectPath, SLICES, selecting } from "./paths.ts";
-import { Reconciler } from "./reconciler.ts";
 import {
   GATE_ADVICE,
   gateProbe,
@@ -30,6 +29,7 @@ import {
   type WantedSlice,
 } from "./slice-plan.ts";
 import type { WireList, WireObject, WireSlice } from "./wire.ts";
+import { WriteLoop } from "./write-loop.ts";
 
 const MAX_DEVICES_PER_SLICE = 128;
 // Kubelet deletes a node's slices in a row; one pass should see them all gone.
@@ -58,7 +58,7 @@ export class SlicePublisher extends HealthSource {
   private readonly ours: string;
   private readonly slices: ListWatch<WireSlice, StoredSlice>;
   private readonly policyParts: ObjectWatch<WireObject, true>[];
-  private readonly reconciler: Reconciler;
+  private readonly loop: WriteLoop;
   private devices: readonly Device[] | undefined;
   /** Forgotten at each reconnection, since a gate or version changes only with a restart of the server. */
   private server: { schedulerBug: boolean; consumable: boolean; at: number } | undefined;
@@ -71,13 +71,13 @@ export class SlicePublisher extends HealthSource {
     this.client = client;
     this.node = node;
     this.ours = selecting({ "spec.nodeName": node.name, "spec.driver": DRIVER });
-    this.reconciler = new Reconciler({
+    this.loop = new WriteLoop({
       timing: client.timing,
       gatherMs: GATHER_MS,
       run: async (signal) => this.report(await this.reconcile(signal)),
       onError: (error) => this.report(failure("publish ResourceSlices", error)),
     });
-    const trigger = (): void => this.reconciler.trigger();
+    const trigger = (): void => this.loop.trigger();
     const shared = { client, logger };
     this.slices = new ListWatch({
       ...shared,
@@ -102,25 +102,25 @@ export class SlicePublisher extends HealthSource {
   publish(devices: readonly Device[] | undefined): void {
     if (isDeepStrictEqual(devices, this.devices)) return;
     this.devices = devices && [...devices];
-    this.reconciler.trigger();
+    this.loop.trigger();
   }
 
   start(): void {
     if (this.subscriptions.length > 0) return;
     this.subscriptions = [
-      this.node.subscribe(() => this.reconciler.trigger()),
+      this.node.subscribe(() => this.loop.trigger()),
       this.client.onReconnect(() => {
         this.server = undefined;
-        this.reconciler.trigger();
+        this.loop.trigger();
       }),
     ];
     this.slices.start();
-    this.reconciler.start();
+    this.loop.start();
   }
 
   stop(): void {
     for (const unsubscribe of this.subscriptions.splice(0)) unsubscribe();
-    for (const part of [this.reconciler, this.slices, ...this.policyParts]) part.stop();
+    for (const part of [this.loop, this.slices, ...this.policyParts]) part.stop();
   }
 
   private async reconcile(signal: AbortSignal): Promise<Health> {
@@ -170,7 +170,7 @@ export class SlicePublisher extends HealthSource {
 
   private remember(schedulerBug: boolean, consumable: boolean): NonNullable<SlicePublisher["server"]> {
     this.server = { schedulerBug, consumable, at: performance.now() };
-    if (!consumable) this.reconciler.triggerIn(this.client.timing.recheckMs);
+    if (!consumable) this.loop.triggerIn(this.client.timing.recheckMs);
     return this.server;
   }
 
@@ -185,7 +185,7 @@ export class SlicePublisher extends HealthSource {
     // The watch only says when to look: it may lag behind our own writes.
     const live = await client.get<WireList<WireSlice>>(SLICES, { signal, query: { fieldSelector: this.ours } });
     const { generation, remove, write } = this.plan(pool, live.items.map(toStoredSlice));
-    if (remove.length + write.length > 0) this.reconciler.holdFor(REST_AFTER_WRITES_MS);
+    if (remove.length + write.length > 0) this.loop.holdFor(REST_AFTER_WRITES_MS);
     for (const { name, uid } of remove) {
       await unlessMissing(client.send("DELETE", objectPath(SLICES, name), { preconditions: { uid } }, { signal }));
     }

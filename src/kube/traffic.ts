@@ -1,7 +1,6 @@
 export interface ApiStats {
   /** By method and HTTP status, watches included. Code 0 stands for no answer. */
   readonly requests: readonly { readonly method: string; readonly code: number; readonly count: number }[];
-  readonly watchesStarted: number;
   readonly watchesOpen: number;
   readonly connections: number;
   /** Bodies only. */
@@ -13,7 +12,6 @@ export interface ApiStats {
 export class Traffic {
   bytesSent = 0;
   bytesReceived = 0;
-  private watchesStarted = 0;
   private watchesOpen = 0;
   private readonly requests = new Map<string, { method: string; code: number; count: number }>();
 
@@ -24,7 +22,6 @@ export class Traffic {
 
   /** Call the result when the watch has ended. */
   countWatch(): () => void {
-    this.watchesStarted++;
     this.watchesOpen++;
     return () => {
       this.watchesOpen--;
@@ -32,10 +29,9 @@ export class Traffic {
   }
 
   snapshot(connections: number): ApiStats {
-    const { watchesStarted, watchesOpen, bytesSent, bytesReceived } = this;
+    const { watchesOpen, bytesSent, bytesReceived } = this;
     return {
       requests: [...this.requests.values()],
-      watchesStarted,
       watchesOpen,
       connections,
       bytesSent,

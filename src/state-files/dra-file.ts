@@ -24,7 +24,7 @@ export function extendDraFile(text: string, claims: readonly DraClaim[], kubelet
   const stored = own.claimsOf(part.opened.value) as readonly StoredClaim[];
   // Without claims, a file is the same in several generations and says little of its reader.
   if (stored.length === 0) return writeDraFile(claims, generationToWrite(file, kubeletMinor));
-  if (own.generation < "1.31") throw READ_ONLY;
+  if (isReadOnly(own)) throw READ_ONLY;
   const added = new Map(claims.map((claim) => [claim.uid, claim]));
   const kept = stored.map((claim) => {
     const pods = added.get(claim.ClaimUID)?.podUids.map((uid): [string, object] => [uid, {}]);
@@ -73,4 +73,9 @@ function storedClaim(claim: DraClaim): StoredClaim {
 
 function nilIfEmpty<T>(items: readonly T[]): readonly T[] | null {
   return items.length > 0 ? items : null;
+}
+
+/** DRA files from before 1.31 lack the devices' names. */
+export function isReadOnly({ generation }: Pick<DraLayout, "generation">): boolean {
+  return ["1.27", "1.28", "1.30"].includes(generation);
 }

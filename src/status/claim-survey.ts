@@ -1,6 +1,8 @@
 // Joins what the API server, kubelet and our own cache each know of a claim.
+
 import type { HeldClaim, TroubledClaim } from "../claims/claim-reader.ts";
 import type { ClaimView, ObjectRef, PodView } from "../claims/cluster.ts";
+import { reserves } from "../claims/pod-uses.ts";
 import { DRIVER } from "../names.ts";
 import type { DraClaim } from "../state-files/reading.ts";
 import { knowsKubeletClaims, type StatusInputs } from "./inputs.ts";
@@ -84,7 +86,7 @@ function gatherEvidence({ cluster, kubelet, managed, remembered }: StatusInputs)
 }
 
 function isAllocatedTo(view: ClaimView, pod: PodView): boolean {
-  return Boolean(view.allocation?.length) && (view.reservedForGroup || view.reservedFor.some((p) => p.uid === pod.uid));
+  return Boolean(view.allocation?.length) && reserves(view, pod.uid);
 }
 
 function awaitedDrivers({ entry }: Evidence, { cluster }: StatusInputs): string[] {

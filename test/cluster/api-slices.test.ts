@@ -111,7 +111,7 @@ test("below 1.36 the slices go while the policy's binding is missing", async () 
   await sliceCount(nodeName, 3);
 });
 
-test("a webhook's edit and a device that the server refuses cause no endless writes and hold no other back", async () => {
+test("a webhook's edit causes no endless writes, and a device that the server refuses holds no other back", async () => {
   const tagged = (slice) => {
     slice.spec.devices[0].attributes.added = { bool: true };
     return slice;

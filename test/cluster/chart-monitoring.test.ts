@@ -10,15 +10,25 @@ import { runExample } from "./chart/manifests.ts";
 const LISTEN = "127.0.0.1:9490";
 const ALERTS = repositoryPath(`${CHART}/files/alerts.yaml`);
 
-/** What the Prometheus Operator makes of a PodMonitor, as far as ours goes. */
-function scrapeConfig({ metadata, spec }) {
+/** What the Prometheus Operator and pod discovery, which Debian's Prometheus lacks, make of our PodMonitor. */
+async function scrapeConfig({ metadata, spec }) {
   const [{ path, relabelings }] = spec.podMetricsEndpoints;
-  const label = Object.entries(spec.selector.matchLabels).map((pair) => pair.join("="));
-  const discovery = { role: "pod", kubeconfig_file: join(cluster.runDir, "admin.kubeconfig") };
+  const labelSelector = Object.entries(spec.selector.matchLabels)
+    .map((pair) => pair.join("="))
+    .join(",");
+  const discovered = (await cluster.list("Pod", { labelSelector })).map((pod) => ({
+    targets: [pod.status.podIP],
+    labels: {
+      __meta_kubernetes_pod_ip: pod.status.podIP,
+      __meta_kubernetes_pod_name: pod.metadata.name,
+      __meta_kubernetes_pod_node_name: pod.spec.nodeName,
+      __meta_kubernetes_pod_container_name: pod.spec.containers[0].name,
+    },
+  }));
   return {
     job_name: `podMonitor/${metadata.namespace}/${metadata.name}/0`,
     metrics_path: path,
-    kubernetes_sd_configs: [{ ...discovery, selectors: [{ role: "pod", label: label.join(",") }] }],
+    static_configs: discovered,
     relabel_configs: [
       { source_labels: ["__meta_kubernetes_pod_container_name"], target_label: "container" },
       { source_labels: ["__meta_kubernetes_pod_name"], target_label: "pod" },
@@ -35,7 +45,7 @@ async function startPrometheus(podMonitor) {
   const file = join(cluster.runDir, "prometheus.json");
   await writeFile(
     file,
-    JSON.stringify({ global: { scrape_interval: "1s" }, scrape_configs: [scrapeConfig(podMonitor)] }),
+    JSON.stringify({ global: { scrape_interval: "1s" }, scrape_configs: [await scrapeConfig(podMonitor)] }),
   );
   const flags = [`--config.file=${file}`, `--web.listen-address=${LISTEN}`, "--storage.tsdb.path=/run/prometheus"];
   const server = await cluster.node.spawn("prometheus", [await prometheusProgram("prometheus"), ...flags]);
@@ -47,16 +57,17 @@ async function query(expression) {
   return JSON.parse(await cluster.node.exec(["busybox", "wget", "-qO-", url])).data.result;
 }
 
-const eventually = (expression) => expect.poll(() => query(expression), { timeout: 90_000, message: expression });
+const eventually = (expression) =>
+  expect.poll(() => query(expression), { timeout: 40_000, interval: 500, message: expression });
 
 test("Prometheus finds the agent by the PodMonitor's rules, and each panel and alert has data", async () => {
   const values = { podMonitor: { enabled: true }, dashboard: { enabled: true } };
   const objects = await renderChart(join(cluster.handle.binDir, "helm"), values);
   const objectOf = (wanted) => objects.find(({ kind }) => kind === wanted);
   expect(objectOf("DaemonSet").spec.template.spec.containers[0].args).toContain("--listen=0.0.0.0:9477");
-  await startPrometheus(objectOf("PodMonitor"));
   // This cluster has no PodMonitor kind, so it gets only what that value does to the pod.
   await cluster.installAgent({ listen: { host: "0.0.0.0" } });
+  await startPrometheus(objectOf("PodMonitor"));
   await runExample(await freshNamespace(), "memory");
 
   await eventually('up{node="node-a"}').toMatchObject([{ metric: { job: "nodealloc" }, value: { 1: "1" } }]);

@@ -36,9 +36,9 @@ const waitAvailability = (reason) =>
 async function killAndKeepAway() {
   const holder = await node.spawn("hold-lock", ["flock", "--no-fork", "/var/lib/nodealloc/lock", "sleep", "600"]);
   onTestFinished(() => holder.stop());
-  const inode = (await node.exec(["stat", "-c", "%i", "/var/lib/nodealloc/lock"])).trim();
-  const waiter = new RegExp(`-> FLOCK .*:${inode} `);
-  await waitFor("our turn at the lock", async () => waiter.test(await node.readFile("/proc/locks")));
+  // Not from /proc/locks, which in a PID namespace hides a lock whose taker has exited, and its waiters with it.
+  const isWaiting = 'p=/proc/$(cat /run/harness/hold-lock.pid); ls -l $p/fd | grep lock && grep "State:.S" $p/status';
+  await waitFor("our turn at the lock", () => node.sh(isWaiting));
   await node.signalAgent("KILL");
   return () => holder.stop();
 }

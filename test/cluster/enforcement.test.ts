@@ -119,6 +119,11 @@ test("after containerd restarts, new pods are limited, and drift in old ones is 
   `);
   for (const alias of ["mem", "net"]) await ns.waitEvent("old", new RegExp(`^DriftRepaired: claim \\S+/old-${alias}-`));
   expect([await memoryLimitOf(ns, "old"), await sendsCapped(ns, "old")]).toEqual([64 * MIB, true]);
+
+  // The restarted runtime says nothing when this sandbox stops.
+  const { uid } = (await ns.claimOf("old")).metadata;
+  await ns.deletePod("old");
+  expect(await cluster.node.exists(`/var/lib/nodealloc/claims/${uid}.json`)).toBe(false);
 });
 
 test("the probe lists live sandboxes, not those of finished pods, and leaves the agent connected", async () => {

@@ -21,9 +21,10 @@ const crashing = Object.entries({
   "count 2": exactly({ count: 2 }),
   "allocationMode All": exactly({ allocationMode: "All" }),
   "a subrequest with count 2": fallback({ count: 2 }),
-  "a subrequest with allocationMode All": fallback({ allocationMode: "All" }),
   "admin access to all devices": exactly({ allocationMode: "All", adminAccess: true }),
 });
+// Refused with its kin, although the scheduler survives it on these slices.
+const refused = [...crashing, ["a subrequest with allocationMode All", fallback({ allocationMode: "All" })]];
 const harmless = Object.entries({
   "count 1": exactly({ count: 1 }),
   "two requests": (deviceClass) => [request("r", deviceClass), request("s", deviceClass)],
@@ -43,7 +44,7 @@ describe("the policy nodealloc-single-device-requests", () => {
     );
   });
 
-  test.each(crashing)("refuses %s, for our classes only", async (_, requests) => {
+  test.each(refused)("refuses %s, for our classes only", async (_, requests) => {
     const namespace = await freshNamespace(ADMIN_ACCESS);
     for (const make of [claim, claimTemplate]) {
       for (const deviceClass of [OURS, "bandwidth.nodealloc.dev", "hugepages-1gi.nodealloc.dev"]) {
@@ -64,7 +65,7 @@ describe("the policy nodealloc-single-device-requests", () => {
   });
 });
 
-// These show that the policy refuses no more than it must, and that it cannot protect a class of another name.
+// These show why the policy is there, and that it cannot protect a class of another name.
 describe("the scheduler, on consumable devices that have a slice each", () => {
   const apiVersion = "resource.k8s.io/v1";
   const slices = ["crash-0", "crash-1"].map((name) => ({

@@ -9,6 +9,7 @@ import {
   request,
   waitFor,
 } from "../harness/index.ts";
+import { waitEnforced } from "./enforcement/observations.ts";
 
 const STATE = "/var/lib/nodealloc";
 const RECORDS = `${STATE}/claims`;
@@ -67,6 +68,7 @@ test("damaged, missing and foreign records, and then a lost directory, are rebui
     [`rm -r ${RECORDS}`, 4],
   ]) {
     await cluster.node.sh(damage);
+    await cluster.node.sh("ip link add nae0123456789ab type ifb; echo {} >/run/cdi/nodealloc.dev-claim_stray.json");
     await restartAgent();
     await waitFor("five records to be rebuilt", async () => (await metric("nodealloc_records_rebuilt_total")) === 5);
     await status(
@@ -79,7 +81,9 @@ test("damaged, missing and foreign records, and then a lost directory, are rebui
       (await cluster.node.list(`${STATE}/damaged`)).filter((name) => uids.includes(name.split(".")[0])),
     ).toHaveLength(copies);
     expect((await cluster.node.nodealloc(["checkpoint", "verify", STATE])).code).toBe(0);
+    await waitFor("the stray link to go", async () => (await shapingLinks()) === links);
   }
+  await nodeEvent("StraysRemoved", "nodealloc.dev-claim_stray.json");
   await nodeEvent("CheckpointDamaged", "has been lost");
   expect(await shapingLinks()).toBe(links);
   for (const name of names)
@@ -197,6 +201,8 @@ test("cordon, release and cleanup each refuse what would hurt a running pod, unl
   });
   expect((await inAgent("release", stuck, "--force")).code).toBe(0);
   expect(await cluster.node.exists(`${RECORDS}/${stuck}.json`)).toBe(false);
+  expect(await waitEnforced(ns, "stuck", "False")).toMatchObject({ reason: "ReleasedByHand" });
+  await nodeEvent("ReleasedByHand", stuck);
 
   const cleanup = (...flags: string[]) => cluster.node.nodealloc(["cleanup", "--wait", "0", ...flags]);
   expect(await cleanup()).toMatchObject({ code: 1, stderr: expect.stringContaining("an agent is running") });

@@ -11,7 +11,7 @@ import { addBusybox, copyWithLibraries, type Files, versionsOf } from "./root-fi
 
 /** Busybox and iperf3. It idles until it is told to stop, and also serves as the pods' sandbox. */
 export const WORKLOAD_IMAGE = "nodealloc.test/workload:1";
-export const AGENT_REPOSITORY = "nodealloc.test/agent";
+const AGENT_REPOSITORY = "nodealloc.test/agent";
 
 const PATH = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin";
 const IDLE = ["sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"];

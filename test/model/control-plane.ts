@@ -47,7 +47,6 @@ export class ControlPlane {
       uid,
       namespace: NAMESPACE,
       name: uid,
-      createdAt: 0,
       hostNetwork: false,
       started: false,
       terminating: false,

@@ -47,14 +47,16 @@ export class ClaimRecords implements ClaimStore {
 
   async load(): Promise<StoredClaims> {
     const { store, config, log, notify } = this.options;
-    const { records, bad, directory, durable } = await store.open().catch((error: unknown) => {
+    const rebuilds = config.checkpoint.onCorruption === "rebuild";
+    const { records, bad, directory, durable } = await store.open({ replaceLost: rebuilds }).catch((error: unknown) => {
       throw new NodeallocError("unavailable", `cannot read the state directory: ${messageOf(error)}`, { cause: error });
     });
     const faults = bad.map(({ path, cause }) => `the record ${path} cannot be used: ${cause}`);
     if (directory === "lost") faults.push("the directory of records has been lost since the agent last ran");
-    if (faults.length > 0 && config.checkpoint.onCorruption === "fail") {
-      const advice =
-        "checkpoint.onCorruption is fail; set it to rebuild, or run `nodealloc checkpoint repair` on the state directory";
+    if (faults.length > 0 && !rebuilds) {
+      const remedy =
+        directory === "lost" ? "restore the directory" : "run `nodealloc checkpoint repair` on the state directory";
+      const advice = `checkpoint.onCorruption is fail; set it to rebuild, or ${remedy}`;
       throw new NodeallocError("damaged", [...faults, advice].join("\n"));
     }
     for (const message of faults) notify({ type: "Warning", reason: "CheckpointDamaged", message });

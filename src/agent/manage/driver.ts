@@ -22,6 +22,7 @@ export class Driver {
   readonly #slices: SlicePublisher;
   readonly #news: OwnerNews;
   #offer: Offer = {};
+  #shownConditions = "";
   #statusChanged = (): void => {};
 
   constructor(
@@ -66,7 +67,11 @@ export class Driver {
       log,
       mirror,
       registry,
-      conditions: () => this.#conditions(),
+      conditions: () => {
+        const conditions = this.#conditions();
+        this.#shownConditions = JSON.stringify(conditions);
+        return conditions;
+      },
       managed: {
         claims: manager.reader,
         verdictOf: (uid) => enforcement.verdictOf(uid),
@@ -106,8 +111,16 @@ export class Driver {
       nri,
     });
     this.#slices.publish(this.#offer.devices);
-    this.#statusChanged();
+    // This runs with every rescan, and an idle agent is not to rebuild its status each time.
+    if (JSON.stringify(this.#conditions()) !== this.#shownConditions) this.#statusChanged();
     return cordoned;
+  }
+
+  /** Returns what it released. */
+  async release(which: string, force: boolean): Promise<string> {
+    const { label, info } = await this.core.manager.release(which, force);
+    if (info) this.#news.releasedByHand(info);
+    return label;
   }
 
   async #rescan(): Promise<void> {

@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import type { AgentContext } from "../context.ts";
 import type { Core } from "./core.ts";
 
@@ -5,21 +6,35 @@ const TICK_MS = 5000;
 const SWEEP_MS = 300_000;
 
 /** The core's retries and release rule; and, soon after the start and then seldom, a look for missing and stray files. */
-export function startHousekeeping({ lifetime, log }: AgentContext, { manager, enforcement, notify }: Core): void {
-  lifetime.repeat("review of claims", TICK_MS, () => manager.tick());
+export function startHousekeeping(context: AgentContext, core: Core): void {
+  const { lifetime } = context;
+  lifetime.repeat("review of claims", TICK_MS, () => core.manager.tick());
 
   let sweepAt = 0;
+  let sweeping = Promise.resolve();
   lifetime.repeat("sweep", TICK_MS, async () => {
-    if (performance.now() < sweepAt || !manager.certain) return;
+    if (performance.now() < sweepAt || !core.manager.certain) return;
     sweepAt = performance.now() + SWEEP_MS;
-    await manager.ensureAll();
-    const removed = await enforcement.sweep();
-    if (removed.length === 0) return;
-    log.warn({ removed }, "removed what belonged to no claim");
-    notify({
-      type: "Normal",
-      reason: "StraysRemoved",
-      message: `Removed what belonged to no claim: ${removed.join(", ")}`,
-    });
+    sweeping = sweep(context, core);
+    await sweeping;
+  });
+  // A sweep that outlived the lock would take the next agent's files for strays.
+  lifetime.defer(() => sweeping.catch(() => {}));
+}
+
+async function sweep({ lifetime, log }: AgentContext, { manager, enforcement, notify }: Core): Promise<void> {
+  for (const { info } of manager.reader.held()) {
+    if (lifetime.signal.aborted) return;
+    await manager.ensure(info.uid);
+    // Intact files are checked without a pause, and kubelet must be heard in between.
+    await setImmediate();
+  }
+  const removed = await enforcement.sweep();
+  if (removed.length === 0) return;
+  log.warn({ removed }, "removed what belonged to no claim");
+  notify({
+    type: "Normal",
+    reason: "StraysRemoved",
+    message: `Removed what belonged to no claim: ${removed.join(", ")}`,
   });
 }

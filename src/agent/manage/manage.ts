@@ -25,7 +25,7 @@ export async function manage(context: AgentContext): Promise<void> {
   // Claims matter more than an operator's commands, so a disk that cannot take the socket does not stop the agent.
   await serveControls(control, {
     refresh: () => (driver.refresh() ? "cordoned" : "not cordoned"),
-    release: (claim, force) => core.manager.release(claim, force),
+    release: (claim, force) => driver.release(claim, force),
   }).then(
     (server) => lifetime.defer(() => server.close()),
     (error) => log.error({ err: error }, "`nodealloc release` will not work"),

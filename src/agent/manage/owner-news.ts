@@ -19,7 +19,7 @@ export interface OwnerNewsOptions {
   readonly claims: ClaimReader;
   /** Absent under `enforcement: none`. */
   readonly verdictOf?: (claimUid: string) => Verdict | undefined;
-  readonly writer: Pick<ClaimStatusWriter, "set" | "forget">;
+  readonly writer: Pick<ClaimStatusWriter, "set" | "setLast" | "forget">;
   readonly notify: Notify;
 }
 
@@ -52,6 +52,16 @@ export class OwnerNews {
       return { pool, device, shareId, conditions };
     });
     writer.set(held.info, devices);
+  }
+
+  /** The claim stays allocated, so its status would otherwise go on saying that it is enforced. */
+  releasedByHand(info: ClaimInfo): void {
+    const why = { status: "False", reason: "ReleasedByHand", message: "An operator released it on the node" } as const;
+    const conditions = ["Ready", "Enforced"].map((type) => ({ type, ...why }));
+    this.options.writer.setLast(
+      info,
+      info.grants.map(({ pool, device, shareId }) => ({ pool, device, shareId, conditions })),
+    );
   }
 
   devicesChanged(): void {

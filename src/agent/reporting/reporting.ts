@@ -21,8 +21,6 @@ import { registerGauges } from "./gauges.ts";
 import type { KubeletMirror } from "./kubelet-mirror.ts";
 import { offeredDevices, toSliceView } from "./offered-devices.ts";
 
-/** Longer than kubelet's retries: 60 s for unprepare, and up to 90 s for prepare. */
-export const DEFAULT_FLAG_GRACE_MS = 120_000;
 /** How long the first write waits for the sources, so that a restart does not blank the object. */
 const WARM_UP_MS = 10_000;
 /** The writer asks for a report when it is ready to write. This keeps the flags going when it is not. */
@@ -42,10 +40,10 @@ export interface ReportingOptions {
   readonly mirror: KubeletMirror;
   readonly registry: Registry;
   readonly conditions: () => readonly ConditionInput[];
-  /** Absent in observe mode, and in manage mode while the checkpoint cannot be used. */
+  /** Absent in observe mode. */
   readonly managed?: (Managed & { readonly claims: ClaimReader }) | undefined;
   /** How long a suspicion must last to be flagged. */
-  readonly flagGraceMs?: number;
+  readonly flagGraceMs: number;
 }
 
 export interface Reporting {
@@ -57,7 +55,7 @@ export interface Reporting {
 
 export function startReporting(options: ReportingOptions): Reporting {
   const { nodeName, mode, api: client, cluster, node, log: logger, mirror, managed } = options;
-  const assessor = new Assessor(options.flagGraceMs ?? DEFAULT_FLAG_GRACE_MS);
+  const assessor = new Assessor(options.flagGraceMs);
   let report: Report | undefined;
   let built: NodeAllocationStatus | undefined;
   let warm = false;

@@ -43,6 +43,6 @@ export function createBandwidthResource(options: BandwidthOptions): Resource {
     describe: describeGrant,
     admit: (claim) => admitClaim(claim, settings.interfaces),
     review: () => [],
-    enforcer: new BandwidthEnforcer(join(notesDir, "pods"), notify, log),
+    enforcer: new BandwidthEnforcer(join(notesDir, "pods"), notify, log, enforcement),
   };
 }

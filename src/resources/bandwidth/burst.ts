@@ -1,8 +1,9 @@
+import { max, min } from "../../arithmetic.ts";
 import type { AllocatedDevice } from "../../claims/cluster.ts";
 import { messageOf, NodeallocError } from "../../errors.ts";
 import { DRIVER } from "../../names.ts";
 import { formatQuantity, parseQuantity } from "../../quantity.ts";
-import { bytesIn, larger, smaller } from "./rate.ts";
+import { bytesIn } from "./rate.ts";
 
 const API_VERSION = `${DRIVER}/v1alpha1`;
 const KIND = "BandwidthParameters";
@@ -68,22 +69,22 @@ export function readBurstParameters(entries: AllocatedDevice["parameters"]): Bur
   for (const { source, value } of entries) {
     const { burst, maxBurst } = readEntry(source, value);
     if (burst !== undefined) merged[source === "class" ? "classBurst" : "claimBurst"] = burst;
-    if (maxBurst !== undefined) merged.maxBurst = smaller(maxBurst, merged.maxBurst ?? maxBurst);
+    if (maxBurst !== undefined) merged.maxBurst = min(maxBurst, merged.maxBurst ?? maxBurst);
   }
   return merged;
 }
 
 /** Keeps a burst within what the kernel can hold at this rate. */
 export function feasibleBurst(burst: bigint, rate: bigint): bigint {
-  return larger(MIN_BURST, smaller(burst, smaller(MAX_BURST, bytesIn(LONGEST_BURST_MS, rate))));
+  return max(MIN_BURST, min(burst, min(MAX_BURST, bytesIn(LONGEST_BURST_MS, rate))));
 }
 
 /** The bytes that may pass at once after a pause. Throws `invalid` when the claim asks for more than its class allows. */
 export function burstFor(rate: bigint, { classBurst, claimBurst, maxBurst }: BurstParameters): bigint {
-  const bound = maxBurst ?? larger(classBurst ?? MIN_BURST, bytesIn(DEFAULT_BOUND_MS, rate));
+  const bound = maxBurst ?? max(classBurst ?? MIN_BURST, bytesIn(DEFAULT_BOUND_MS, rate));
   if (claimBurst !== undefined && claimBurst > bound) {
     const why = maxBurst === undefined ? "allowed at this rate unless the DeviceClass sets" : "of the DeviceClass's";
     throw invalid("claim", `burst ${formatBytes(claimBurst)} is above the ${formatBytes(bound)} ${why} maxBurst`);
   }
-  return feasibleBurst(smaller(claimBurst ?? classBurst ?? bytesIn(DEFAULT_BURST_MS, rate), bound), rate);
+  return feasibleBurst(min(claimBurst ?? classBurst ?? bytesIn(DEFAULT_BURST_MS, rate), bound), rate);
 }

@@ -1,7 +1,8 @@
+import { max, min } from "../../arithmetic.ts";
 import { type ClaimInfo, chargedGrants } from "../../claims/claim-info.ts";
 import { burstFor, feasibleBurst } from "./burst.ts";
 import { RESOURCE_NAME, rateOf } from "./grants.ts";
-import { bytesIn, DIRECTIONS, type Direction, larger, smaller } from "./rate.ts";
+import { bytesIn, DIRECTIONS, type Direction } from "./rate.ts";
 
 /** What one claim grants in one direction, over all of its requests. */
 export interface Share {
@@ -53,10 +54,10 @@ export function capsOf(shares: readonly Share[], mtu: number): Cap[] {
     if (first === undefined) return [];
     const sum = (key: "rate" | "burst") => own.reduce((total, share) => total + share[key], 0n);
     const rate = sum("rate");
-    const burst = larger(feasibleBurst(sum("burst"), rate), frame);
+    const burst = max(feasibleBurst(sum("burst"), rate), frame);
     // The kernel splits an offloaded packet only if it exceeds the burst, and a whole one must fit the queue.
-    const floors = [MIN_QUEUE, 4n * frame, smaller(burst, LARGEST_OFFLOAD)];
-    const queue = floors.reduce(larger, smaller(bytesIn(QUEUE_MS, rate), MAX_QUEUE));
+    const floors = [MIN_QUEUE, 4n * frame, min(burst, LARGEST_OFFLOAD)];
+    const queue = floors.reduce(max, min(bytesIn(QUEUE_MS, rate), MAX_QUEUE));
     return { direction, claimUids: [first, ...rest] as const, rate, burst, queue };
   });
 }

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
+import { max, min } from "../../arithmetic.ts";
 import type { Capacity, Device, Finding, Inventory } from "../../claims/device.ts";
 import type { Logger } from "../../logger.ts";
 import { RESOURCE_NAME } from "./grants.ts";
@@ -8,7 +9,7 @@ import { coversVirtualLinks, ruleFor, ruleMatches } from "./interface-rules.ts";
 import { deviceName, isHostIfbName, PROBE_IFB_NAME } from "./link-names.ts";
 import { type Nic, readNics } from "./nics.ts";
 import { readNote, writeNote } from "./notes.ts";
-import { formatRate, larger, smaller } from "./rate.ts";
+import { formatRate } from "./rate.ts";
 import type { BandwidthSettings, InterfaceRule } from "./settings.ts";
 
 const speedsSchema = z.array(z.tuple([z.string(), z.string().regex(/^\d+$/)]));
@@ -21,8 +22,8 @@ function isUp(nic: Nic): boolean {
 function capacityOf(speed: bigint, factor: number, rule: InterfaceRule | undefined): Capacity {
   const total = (speed * BigInt(Math.round(factor * 1e6))) / 1_000_000n;
   const systemReserved = rule?.systemReserved ?? 0n;
-  const allocatable = larger(total - systemReserved, 0n);
-  const bound = rule?.maxPerClaim === undefined ? {} : { max: smaller(rule.maxPerClaim, allocatable) };
+  const allocatable = max(total - systemReserved, 0n);
+  const bound = rule?.maxPerClaim === undefined ? {} : { max: min(rule.maxPerClaim, allocatable) };
   return { unit: "bitsPerSecond", total, systemReserved, allocatable, policy: { default: 0n, min: 0n, ...bound } };
 }
 

@@ -1,6 +1,7 @@
 import type { ClaimInfo } from "../../claims/claim-info.ts";
 import type { ClaimedPod, ContainerLimits, Enforcer, GrantMount, Verdict } from "../../claims/enforcer.ts";
 import type { Notify } from "../../claims/notice.ts";
+import type { EnforcementMode } from "../../claims/resource.ts";
 import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
 import type { Logger } from "../../logger.ts";
 import { qualifiedName } from "../../names.ts";
@@ -27,6 +28,8 @@ export class BandwidthEnforcer implements Enforcer {
     notesDir: string,
     private readonly notify: Notify,
     private readonly log: Logger,
+    /** Under `bestEffort` a pod starts whatever is thrown, and keeps the caps that could be set. */
+    private readonly mode: EnforcementMode,
   ) {
     this.#attachments = new Attachments(notesDir, log);
     this.#shaper = new Shaper(this.#attachments);
@@ -45,7 +48,7 @@ export class BandwidthEnforcer implements Enforcer {
     const lapse = firstLapse(await this.#shape(attachment, isNew ? "new" : "thorough"));
     if (!lapse) return;
     // A pod that is refused must not count as a user of the claim, or it would spoil the verdicts of those that run.
-    if (isNew && pod.containers.length === 0) {
+    if (this.mode === "required" && isNew && pod.containers.length === 0) {
       const fields = { pod: qualifiedName(pod.sandbox.pod) };
       await this.#detach(attachment).catch((err) =>
         this.log.warn({ ...fields, err }, "cannot undo a refused pod's caps"),

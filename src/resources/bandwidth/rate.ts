@@ -47,11 +47,3 @@ export function parseRate(text: string): bigint {
 export function bytesIn(milliseconds: bigint, rate: bigint): bigint {
   return (rate * milliseconds) / 8000n;
 }
-
-export function larger(a: bigint, b: bigint): bigint {
-  return a > b ? a : b;
-}
-
-export function smaller(a: bigint, b: bigint): bigint {
-  return a < b ? a : b;
-}

@@ -1,7 +1,7 @@
 import { join } from "node:path";
+import { min, roundDown } from "../../arithmetic.ts";
 import type { Container } from "../../claims/enforcer.ts";
 import { NodeallocError } from "../../errors.ts";
-import { min, roundDown } from "./arithmetic.ts";
 import { readBytes, readNodeList, readText, writeValue } from "./cgroup-files.ts";
 import type { Cgroups } from "./cgroups.ts";
 import { type ContainerPlan, memoryLimitOf } from "./pod-plan.ts";

@@ -1,9 +1,9 @@
+import { excess, max, min } from "../../arithmetic.ts";
 import type { Grant } from "../../claims/claim-info.ts";
 import type { AllocatedDevice } from "../../claims/cluster.ts";
 import type { Capacity, Device } from "../../claims/device.ts";
 import { NodeallocError } from "../../errors.ts";
 import { parseQuantity } from "../../quantity.ts";
-import { excess, max, min } from "./arithmetic.ts";
 import { bytesText, isHugePages, MEBIBYTE, RESOURCE } from "./kinds.ts";
 import type { Pool } from "./pools.ts";
 

@@ -1,7 +1,7 @@
+import { sum } from "../../arithmetic.ts";
 import type { Finding, Inventory } from "../../claims/device.ts";
 import type { Holdings } from "../../claims/resource.ts";
 import { readNumaTopology } from "../../numa-topology.ts";
-import { sum } from "./arithmetic.ts";
 import { bytesOnDevice } from "./budgets.ts";
 import { Cgroups } from "./cgroups.ts";
 import { deviceOf } from "./devices.ts";

@@ -39,7 +39,9 @@ export class MemoryEnforcer implements Enforcer {
     const plan = planPod(pod);
     const path = cgroupPath(pod.sandbox.cgroupParent);
     // What can be done comes first, since under `bestEffort` the pod starts whatever is thrown.
-    for (const claim of pod.claims) await this.options.mounts.handTo(claim, pod.sandbox.pod.uid);
+    for (const claim of pod.claims) {
+      if (!pod.alsoRunOn?.includes(claim.uid)) await this.options.mounts.handTo(claim, pod.sandbox.pod.uid);
+    }
     this.holdPodLimits(cgroups, pod, plan);
 
     for (const { claim, kind, numaNodes } of plan.budgets) {

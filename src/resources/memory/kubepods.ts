@@ -1,6 +1,6 @@
 import { existsSync, readdirSync } from "node:fs";
 import { basename, join } from "node:path";
-import { max, min } from "./arithmetic.ts";
+import { max, min } from "../../arithmetic.ts";
 import { readBytes, readText } from "./cgroup-files.ts";
 import { type Cgroups, hugetlbFile, hugetlbLimitFiles } from "./cgroups.ts";
 import type { HugePagesKind } from "./kinds.ts";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
+import { excess, max } from "../../arithmetic.ts";
 import { NodeallocError } from "../../errors.ts";
-import { excess, max } from "./arithmetic.ts";
 import { readBytes, readNodeList, writeValueNow } from "./cgroup-files.ts";
 import { type Cgroups, hugetlbLimitFiles } from "./cgroups.ts";
 import { bytesText } from "./kinds.ts";

@@ -1,9 +1,9 @@
+import { excess, max, min, sum } from "../../arithmetic.ts";
 import type { ClaimInfo, PodUse } from "../../claims/claim-info.ts";
 import type { ObjectRef } from "../../claims/cluster.ts";
 import type { ClaimedPod, Container } from "../../claims/enforcer.ts";
 import { NodeallocError } from "../../errors.ts";
 import { qualifiedName } from "../../names.ts";
-import { excess, max, min, sum } from "./arithmetic.ts";
 import { type Budget, boundContainers, budgetsOf } from "./budgets.ts";
 import { type HugePagesKind, isHugePages } from "./kinds.ts";
 import { memoryShares } from "./memory-shares.ts";

@@ -1,7 +1,7 @@
+import { excess, max, min, sum } from "../../arithmetic.ts";
 import type { ClaimInfo } from "../../claims/claim-info.ts";
 import type { PodView } from "../../claims/cluster.ts";
 import { qualifiedName } from "../../names.ts";
-import { excess, max, min, sum } from "./arithmetic.ts";
 import { type Budget, budgetsOf } from "./budgets.ts";
 import { bytesText, isHugePages, type Kind } from "./kinds.ts";
 import { statedBeyond } from "./phases.ts";

@@ -4,6 +4,25 @@ import { bytesText } from "./kinds.ts";
 import { Machine } from "./testing/machine.ts";
 import { claim, container, grant } from "./testing/workloads.ts";
 
+test("room to spare in one claim does not excuse a container that is above another", async () => {
+  const machine = new Machine(2);
+  const own = (name, size) => {
+    const containers = ["small", "large"].map((each) =>
+      container(each, { requests: each === name ? ["main"] : [], limits: each === "large" ? { memory: "200Mi" } : {} }),
+    );
+    return claim(name, [{ ...grant("memory", 0, size), details: { type: "memory" } }], containers, "web");
+  };
+  machine.cgroup("kubepods/pod/small", { "memory.max": q("500Mi"), "memory.stat": `anon ${q("300Mi")}` });
+  machine.cgroup("kubepods/pod/large", { "memory.max": q("200Mi"), "memory.stat": "anon 0" });
+  const verdicts = await machine.resource().enforcer.readBack({
+    sandbox: { id: "s", pod: { namespace: "default", name: "web", uid: "web-uid" }, cgroupParent: "/kubepods/pod" },
+    claims: [own("small", "100Mi"), own("large", "1Gi")],
+    containers: ["small", "large"].map((name) => ({ id: name, name, cgroupsPath: `/kubepods/pod/${name}` })),
+  });
+  expect(verdicts.get("small-claim-uid")).toMatchObject({ enforced: true, repaired: true });
+  expect(machine.readCgroup("kubepods/pod/small/memory.max")).toBe(String(q("100Mi")));
+});
+
 describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is resized from 512Mi", (version) => {
   const directory = (name) => `${version === 1 ? "memory/" : ""}kubepods/pod/${name}`;
   const limitFile = version === 1 ? "memory.limit_in_bytes" : "memory.max";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
+import { excess, sum } from "../../arithmetic.ts";
 import type { Container } from "../../claims/enforcer.ts";
-import { excess, sum } from "./arithmetic.ts";
 import { readBytes, readText } from "./cgroup-files.ts";
 import { cgroupPath } from "./cgroup-path.ts";
 import type { Cgroups } from "./cgroups.ts";
@@ -46,10 +46,14 @@ export class Redivision {
     return sum(this.seats.map((seat) => excess(seat.actual, seat.share))) < share ? this.shrink() : 0n;
   }
 
-  /** Returns the containers whose limits are within the grant together. Any others have drifted. */
+  /** Returns the containers whose limits are within their grants together. Any others have drifted. */
   async settle(): Promise<Container[]> {
     const { seats } = this;
-    if (seats.length < 2 || sum(seats.map(({ actual, share }) => actual - share)) > 0n) return [];
+    const budgets = seats.flatMap(({ planned }) => planned.budgets).filter(({ kind }) => kind === "memory");
+    // Room to spare in one grant is no excuse for another.
+    const groups = [seats, ...budgets.map((budget) => seats.filter(({ planned }) => planned.budgets.includes(budget)))];
+    const isOver = (group: readonly Seat[]): boolean => sum(group.map(({ actual, share }) => actual - share)) > 0n;
+    if (seats.length < 2 || groups.some(isOver)) return [];
     if ((await this.shrink()) === 0n) {
       for (const seat of seats) if (!(await this.hold(seat))) return [];
     }

@@ -1,9 +1,9 @@
+import { excess, sum } from "../../arithmetic.ts";
 import type { ClaimInfo } from "../../claims/claim-info.ts";
 import type { PodView } from "../../claims/cluster.ts";
 import type { Finding } from "../../claims/device.ts";
 import { readNumaTopology, readReservedHugePages } from "../../numa-topology.ts";
 import { formatRounded } from "../../quantity.ts";
-import { excess, sum } from "./arithmetic.ts";
 import { bytesOnDevice } from "./budgets.ts";
 import { Cgroups } from "./cgroups.ts";
 import { bytesText, type HugePagesKind, pageSizeOf } from "./kinds.ts";

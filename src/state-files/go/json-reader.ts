@@ -1,6 +1,6 @@
 import { NodeallocError } from "../../errors.ts";
 
-export const MAX_DEPTH = 64;
+const MAX_DEPTH = 64;
 /** Bounds the memory that a file can cost. A node with 1,000 claims has about 15,000 values. */
 const MAX_VALUES = 4_000_000;
 

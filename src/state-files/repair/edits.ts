@@ -19,10 +19,6 @@ export interface Draft {
   readonly lost: readonly string[];
 }
 
-export function isReadOnly({ generation }: Layout): boolean {
-  return ["1.27", "1.28", "1.30"].includes(generation);
-}
-
 /** Throws while anything is assigned: the new policy would not honour it, and the containers would keep it. */
 export function withPolicy(draft: Draft, policy: string | undefined): Draft {
   const state = draft.layout.view(draft.content);

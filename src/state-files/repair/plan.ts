@@ -1,12 +1,13 @@
 import { NodeallocError } from "../../errors.ts";
 import { contentFaults } from "../content-faults.ts";
+import { isReadOnly } from "../dra-file.ts";
 import type { Layout, Opened } from "../layouts/layout.ts";
 import { halvesAgree } from "../read.ts";
 import type { Reading } from "../reading.ts";
 import { MISSING, type Part, StateFile } from "../state-file.ts";
 import { FIRST_POD_LEVEL_MINOR, readerOf } from "../verify/kubelet-readers.ts";
 import { judge, type Target, type Verdict } from "../verify/verdict.ts";
-import { type Draft, inLayout, isReadOnly, withPolicy, withTablesFor } from "./edits.ts";
+import { type Draft, inLayout, withPolicy, withTablesFor } from "./edits.ts";
 
 export interface RepairRequest extends Target {
   /** The JSON keys whose content the user agrees to lose. */

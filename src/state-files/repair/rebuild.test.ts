@@ -159,7 +159,7 @@ describe("entries that survive in a truncated file", () => {
 
   test("are used only when told to", async () => {
     expect((await rebuild([gpu("gpu-0")], files, { surviving: [first] })).leftOut[0].reason).toContain(
-      "--accept-unverified",
+      "--rebuild --accept-unverified",
     );
     expect((await rebuild([gpu("gpu-0")], files, { surviving: [first], trustSurviving: true })).claims).toEqual([
       first,
@@ -176,6 +176,8 @@ describe("entries that survive in a truncated file", () => {
     const more = { "a.json": spec([`${UID}-gpu-0`]), "b.json": spec(["all"], "fabric.io/link") };
     const surviving = [entry(UID, "gpu-0", [`${KIND}=${UID}-gpu-0`, "fabric.io/link=all"])];
     expect((await rebuild([gpu("gpu-0")], more, { surviving })).claims).toEqual([]);
+    const unseen = await rebuild([gpu("gpu-0")], { "a.json": more["a.json"] }, { surviving, trustSurviving: true });
+    expect(unseen).toMatchObject({ claims: [], leftOut: [{ reason: expect.stringContaining("fabric.io/link=all") }] });
   });
 
   test("of an intact file gain the pods that they lack, and no second entry", () => {

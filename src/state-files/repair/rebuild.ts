@@ -65,22 +65,23 @@ export function rebuildClaims(evidence: Evidence): Rebuilt {
 function devicesOf(uid: string, allocated: readonly AllocatedDevice[], evidence: Evidence): Match {
   const match = matchCdiIds(uid, allocated, evidence.specs, evidence.commonIds);
   const survivor = evidence.surviving.find((claim) => claim.uid === uid);
-  if (!survivor || !isCorroborated(survivor, allocated, evidence.specs)) return match;
+  if (!survivor || !hasAllocation(survivor, allocated)) return match;
   if ("devices" in match && idsByRequest(match.devices, allocated) === idsByRequest(survivor.devices, allocated))
     return match;
+  const absent = survivor.cdiIds.find((id) => !evidence.specs.devices.some((device) => device.id === id));
+  if (absent) return { doubt: `the damaged file gives it ${absent}, which no CDI file has; is a --cdi-dir missing?` };
   if (evidence.trustSurviving) return { devices: survivor.devices };
   const doubt = "doubt" in match ? match.doubt : "the CDI files suggest other IDs than the damaged file has";
-  return { doubt: `${doubt}; its entry survives in the damaged file, and --accept-unverified uses that` };
+  return { doubt: `${doubt}; its entry survives in the damaged file, and --rebuild --accept-unverified uses that` };
 }
 
-/** Whether an entry has the allocation's devices and requests, and only IDs that the runtime can resolve. */
-function isCorroborated(entry: DraClaim, allocated: readonly AllocatedDevice[], specs: CdiSpecs): boolean {
+/** Whether an entry has the allocation's devices and requests. */
+function hasAllocation(entry: DraClaim, allocated: readonly AllocatedDevice[]): boolean {
   const isSame = (a: DraDevice, b: AllocatedDevice): boolean =>
     a.driver === b.driver && a.pool === b.pool && a.name === b.name && serves(a, b.request);
   return (
     allocated.every((device) => entry.devices.some((stored) => isSame(stored, device))) &&
-    entry.devices.every((stored) => allocated.some((device) => isSame(stored, device))) &&
-    entry.cdiIds.every((id) => specs.devices.some((device) => device.id === id))
+    entry.devices.every((stored) => allocated.some((device) => isSame(stored, device)))
   );
 }
 

@@ -9,7 +9,7 @@ export async function yamlBlocks(page: string): Promise<string[]> {
 }
 
 /** Applies a manifest with the tests' image in its pods, and returns the pods' names. */
-export async function applyManifest(namespace: TestNamespace, text: string): Promise<string[]> {
+async function applyManifest(namespace: TestNamespace, text: string): Promise<string[]> {
   const objects = loadAll(text) as KubeObject[];
   const pods = objects.filter(({ kind }) => kind === "Pod");
   for (const { spec } of pods) {

@@ -13,7 +13,7 @@ import type { Calls } from "./enforcer-process.ts";
 import { Net, start, stop } from "./net.ts";
 import { buildTcxLoader } from "./tcx.ts";
 
-export const REMOTE = { 4: "10.8.0.2", 6: "fd08::2" };
+const REMOTE = { 4: "10.8.0.2", 6: "fd08::2" };
 
 export interface LabPod {
   readonly net: Net;

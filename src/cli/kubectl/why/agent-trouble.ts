@@ -21,7 +21,7 @@ export function agentLogCommand(node: string, { agents }: AgentEvidence): string
     : `\`kubectl get pods -A -l ${AGENT_LABELS} --field-selector spec.nodeName=${node}\``;
 }
 
-export function falseCondition(report: NodeReport | undefined, type: string): ConditionStatus | undefined {
+function falseCondition(report: NodeReport | undefined, type: string): ConditionStatus | undefined {
   return report?.status.conditions.find((condition) => condition.type === type && condition.status === "False");
 }
 

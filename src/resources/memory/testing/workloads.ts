@@ -46,7 +46,6 @@ export function podView(name: string, containers = [container("app")], started =
     namespace: "default",
     name,
     uid: `${name}-uid`,
-    createdAt: 0,
     hostNetwork: false,
     started,
     terminating: false,

@@ -1,40 +1,40 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { ApiError } from "./api-error.ts";
-import { Reconciler } from "./reconciler.ts";
 import { DEFAULT_TIMING as timing } from "./timing.ts";
+import { WriteLoop } from "./write-loop.ts";
 
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());
 
 function started(run, gatherMs = 0) {
   const times = [];
-  const reconciler = new Reconciler({
+  const loop = new WriteLoop({
     timing,
     gatherMs,
     run: async () => {
       times.push(performance.now());
-      await run(reconciler, times.length);
+      await run(loop, times.length);
     },
   });
-  reconciler.start();
-  return { reconciler, gaps: () => times.slice(1).map((time, index) => time - times[index]), times };
+  loop.start();
+  return { loop, gaps: () => times.slice(1).map((time, index) => time - times[index]), times };
 }
 
 test("triggers during a pass make one more pass, and then no timer is left", async () => {
-  const { times } = started((reconciler, pass) => {
-    for (let n = 0; pass === 1 && n < 100; n++) reconciler.trigger();
+  const { times } = started((loop, pass) => {
+    for (let n = 0; pass === 1 && n < 100; n++) loop.trigger();
   });
   await vi.runAllTimersAsync();
   expect(times).toHaveLength(2);
 });
 
 test("failures back off with jitter up to the cap, however many triggers come", async () => {
-  const { reconciler, gaps } = started((self) => {
+  const { loop, gaps } = started((self) => {
     self.trigger();
     throw new Error("down");
   });
   await vi.advanceTimersByTimeAsync(600_000);
-  reconciler.stop();
+  loop.stop();
   gaps().forEach((gap, index) => {
     const ceiling = Math.min(timing.minBackoffMs * 2 ** index, timing.maxBackoffMs);
     expect(gap).toBeGreaterThanOrEqual(ceiling / 2 - 1);
@@ -53,12 +53,12 @@ test("Retry-After is waited out", async () => {
 });
 
 test("holdFor spaces passes, and flush overrides it", async () => {
-  const { reconciler, gaps } = started((self) => {
+  const { loop, gaps } = started((self) => {
     self.holdFor(2000);
     self.trigger();
   }, 250);
   await vi.advanceTimersByTimeAsync(4300);
-  await reconciler.flush();
-  reconciler.stop();
+  await loop.flush();
+  loop.stop();
   expect(gaps()).toEqual([2000, 2000, 50]);
 });

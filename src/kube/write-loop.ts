@@ -1,7 +1,7 @@
 import { Backoff } from "./backoff.ts";
 import type { Timing } from "./timing.ts";
 
-export interface ReconcilerOptions {
+export interface WriteLoopOptions {
   readonly timing: Timing;
   /** How long triggers gather before a pass. Default 0. */
   readonly gatherMs?: number;
@@ -11,7 +11,7 @@ export interface ReconcilerOptions {
 }
 
 /** Runs a pass at the start and after triggers, one at a time. With nothing to do it has no timer. */
-export class Reconciler {
+export class WriteLoop {
   private readonly backoff: Backoff;
   private running: AbortController | undefined;
   private pass: Promise<void> | undefined;
@@ -20,7 +20,7 @@ export class Reconciler {
   private dirty = false;
   private notBefore = 0;
 
-  constructor(private readonly options: ReconcilerOptions) {
+  constructor(private readonly options: WriteLoopOptions) {
     this.backoff = new Backoff(options.timing);
   }
 
