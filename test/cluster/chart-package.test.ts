@@ -4,7 +4,7 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import manifest from "../../package.json" with { type: "json" };
 import { installPackage, packageSources, pathWith } from "../deploy/install-package.ts";
 import { nodeProgram } from "../deploy/tools.ts";
-import { cluster, freshNamespace, run } from "../harness/index.ts";
+import { cluster, freshNamespace, run, waitFor } from "../harness/index.ts";
 import { runExample } from "./chart/manifests.ts";
 
 const CASES = ["tarball", "git"].flatMap((source) => [20, 24].map((major) => ({ source, major })));
@@ -21,7 +21,7 @@ beforeAll(async () => {
   );
   // The classes, the CRD and the policies, with no pod.
   await cluster.installAgent({ nodeSelector: { "example.com/absent": "true" } }, { wait: false });
-  await expect.poll(() => cluster.node.agentPids(), { timeout: 120_000 }).toEqual([]);
+  await waitFor("the agent to stop", async () => (await cluster.node.agentPids()).length === 0);
 }, 600_000);
 
 test.each(CASES)("installed from $source, the agent serves a pod under Node $major", async ({ source, major }) => {

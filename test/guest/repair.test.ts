@@ -56,9 +56,6 @@ test("shifted totals keep kubelet down; repaired, its pod runs on and restarts o
   await guest.kubelet.stop();
   const before = await checkpoint("inspect");
   expect(before.assignments).toMatchObject([{ podUid: running.metadata.uid, numaNodes: [1] }]);
-  await guest
-    .sh(`cat ${FILE}`)
-    .then((t) => import("node:fs").then((fs) => fs.writeFileSync("/tmp/files-work/memory-guest.json", t))); // CAPTURE
   await shiftTotals();
   await expect(guest.kubelet.start({ config })).rejects.toThrow(
     "expected machine state is different from the real one",

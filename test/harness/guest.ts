@@ -135,16 +135,18 @@ export class Guest extends TestNode {
         ...["-numa", `node,nodeid=${id},cpus=${id},memdev=ram${id}`],
       ]),
       ["-kernel", kernel, "-initrd", initramfs, "-append", kernelArguments.join(" ")],
-      ["-drive", `if=virtio,format=raw,snapshot=on,file=${rootDisk}`],
+      ["-drive", `if=none,id=root,format=raw,snapshot=on,file=${rootDisk}`],
       // Only QEMU is ever killed, so the host need not sync.
-      ["-drive", `if=virtio,format=raw,cache=unsafe,file=${this.disk}`],
-      ["-virtfs", `local,mount_tag=run,security_model=none,readonly=on,multidevs=remap,path=${runDir}`],
-      ["-virtfs", `local,mount_tag=logs,security_model=none,path=/var/log/${this.name}`],
+      ["-drive", `if=none,id=data,format=raw,cache=unsafe,file=${this.disk}`],
+      ...["root", "data"].map((id) => ["-device", `virtio-blk-pci,bus=pcie.0,drive=${id}`]),
+      ["-fsdev", `local,id=run,security_model=none,readonly=on,multidevs=remap,path=${runDir}`],
+      ["-fsdev", `local,id=logs,security_model=none,path=/var/log/${this.name}`],
+      ...["run", "logs"].map((id) => ["-device", `virtio-9p-pci,bus=pcie.0,fsdev=${id},mount_tag=${id}`]),
       // A PCI device has a NUMA node only behind an expander bridge.
       ["-device", "pxb-pcie,id=expander,bus=pcie.0,bus_nr=128,numa_node=1"],
-      ["-device", "pcie-root-port,id=port,bus=expander,chassis=1"],
+      ["-device", "pcie-root-port,id=nic-port,bus=expander,chassis=1"],
       ["-netdev", "tap,id=link,ifname=guest0,script=no,downscript=no"],
-      ["-device", "virtio-net-pci,bus=port,netdev=link,romfile=,speed=10000,duplex=full"],
+      ["-device", "virtio-net-pci,bus=nic-port,netdev=link,romfile=,speed=10000,duplex=full"],
     ].flat();
   }
 }
