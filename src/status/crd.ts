@@ -1,5 +1,5 @@
 import { dump } from "js-yaml";
-import { z } from "zod";
+import * as z from "zod";
 import { DRIVER } from "../names.ts";
 import { statusSchema } from "./schema.ts";
 

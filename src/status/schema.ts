@@ -1,5 +1,5 @@
 // The NodeAllocation's status. The CRD is generated from this file; the agent imports only its types.
-import { z } from "zod";
+import * as z from "zod";
 import { CLAIM_STATES, DEVICE_STATES } from "./states.ts";
 
 const count = (description: string) => z.int32().min(0).describe(description);

@@ -27,12 +27,6 @@ beforeAll(async () => {
   await cluster.waitDevices(["memory-0", "memory-1", "hugepages-2mi-0", "hugepages-2mi-1"], guest.name, SLOW);
 });
 
-function waitFinding(reason) {
-  const find = async () =>
-    (await cluster.get("NodeAllocation", guest.name)).status.findings?.find((f) => f.reason === reason);
-  return waitFor(`the finding ${reason}`, find, SLOW);
-}
-
 test("memory and huge pages land on the granted NUMA node, up to the grant and not a page more", async () => {
   const namespace = await freshNamespace();
   for (const node of [0, 1]) {
@@ -154,7 +148,6 @@ test("a grant survives a resize, and pools that outsiders drain, that grow or th
   };
   await setPool(0, 96);
   await published("192Mi");
-  expect((await waitFinding("HugePagesLimitedByKubelet")).message).toMatch(/320Mi.*kubepods\/hugetlb.2MB.*max.*256Mi/);
 
   await setPool(0, 8);
   await namespace.waitEvent("holder", /^DeviceUnhealthy: .*shrunk to 16Mi, and claims hold 32Mi/, SLOW);

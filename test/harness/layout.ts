@@ -7,6 +7,8 @@ export interface NodeLayout {
   readonly address6: string;
   readonly podRange: string;
   readonly podRange6: string;
+  /** How long the runtime waits for a plugin. Its default, 2 s, is too short under emulation. */
+  readonly nriTimeoutSeconds: number;
 }
 
 export const NODE_A: NodeLayout = {
@@ -15,6 +17,7 @@ export const NODE_A: NodeLayout = {
   address6: "fd77::1",
   podRange: "10.78.0.0/22",
   podRange6: "fd78::/64",
+  nriTimeoutSeconds: 2,
 };
 
 export const NODE_B: NodeLayout = {
@@ -23,6 +26,7 @@ export const NODE_B: NodeLayout = {
   address6: "fd77:2::2",
   podRange: "10.79.0.0/22",
   podRange6: "fd79::/64",
+  nriTimeoutSeconds: 15,
 };
 
 export const SERVICE_RANGE = "10.77.1.0/24";

@@ -5,12 +5,13 @@ export const CNI_BIN_DIR = "/run/harness/cni";
 export const CNI_CONFIG_DIR = "/run/harness/cni.d";
 
 /** Version 2 of the format, which containerd 1.7 and 2 both read. */
-export function containerdConfig(nri: boolean): string {
+export function containerdConfig(nri: boolean, nriTimeoutSeconds: number): string {
   return `version = 2
 [plugins."io.containerd.internal.v1.opt"]
 path = "/run/containerd/opt"
 [plugins."io.containerd.nri.v1.nri"]
 disable = ${!nri}
+plugin_request_timeout = "${nriTimeoutSeconds}s"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "${WORKLOAD_IMAGE}"
 enable_cdi = true

@@ -51,7 +51,7 @@ export class TestNode extends Machine {
       stopSignal: "TERM",
       command: ({ nri = true }) => ({
         argv: ["containerd", "--config=/run/harness/containerd.toml"],
-        files: { "/run/harness/containerd.toml": containerdConfig(nri) },
+        files: { "/run/harness/containerd.toml": containerdConfig(nri, layout.nriTimeoutSeconds) },
       }),
       ready: async () => {
         const latest = "grep -E 'starting containerd|successfully booted' /var/log/containerd.log | tail -n 1";

@@ -32,7 +32,7 @@ export class Kubepods {
     return directory === undefined ? undefined : new Kubepods(directory, cgroups.version);
   }
 
-  /** What all pods together may have. Kubelet sets it when it starts, and does not follow a pool that grows. */
+  /** What all pods together may have. Kubelet 1.34 lifts it soon after its start; one that stays follows no pool. */
   limit(kind: HugePagesKind): { file: string; bytes: bigint } | undefined {
     const names = this.version === 2 ? hugetlbLimitFiles(kind, this.directory) : [hugetlbFile(kind, "limit_in_bytes")];
     const limits = names.flatMap((name) => {

@@ -1,7 +1,7 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { FAILSAFE_SCHEMA, load } from "js-yaml";
-import { z } from "zod";
+import * as z from "zod";
 import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
 import { loadStateBytes } from "../load.ts";
 
