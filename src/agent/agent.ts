@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import { destination, pino, stdTimeFunctions } from "pino";
 import { Registry } from "prom-client";
 import manifest from "../../package.json" with { type: "json" };
@@ -20,6 +21,8 @@ const LONGEST_SHUTDOWN_MS = 15_000;
 
 /** Runs until SIGTERM or SIGINT. Throws when the agent cannot start. */
 export async function runAgent(options: AgentOptions): Promise<void> {
+  // One burst of pods would otherwise grow the young generation by 20 MiB or more, which V8 is slow to give back.
+  setFlagsFromString("--semi-space-growth-factor=1");
   const configFile = loadConfig(options.config);
   const credentials = await loadCredentials({ kubeconfig: options.kubeconfig });
   const log = createLogger(options);

@@ -14,14 +14,15 @@ test("after a power cut, a pod runs again on its grants, enforced, with no manua
     request("pages", "hugepages-2mi", { size: "16Mi" }, onNumaNode(1)),
     request("nic", "bandwidth", { egress: "10M" }),
   ];
-  await namespace.runPod("survivor", { claims: [claimTemplate("all", requests)], image }, SLOW);
+  const first = await namespace.runPod("survivor", { claims: [claimTemplate("all", requests)], image }, SLOW);
   const record = `/var/lib/nodealloc/claims/${(await namespace.claimOf("survivor")).metadata.uid}.json`;
   const before = await guest.readFile(record);
 
   await guest.cutPower();
   await guest.boot();
 
-  const isBack = ({ status }) => status.containerStatuses[0].restartCount > 0 && status.containerStatuses[0].ready;
+  const containerOf = ({ status }) => status.containerStatuses[0];
+  const isBack = (pod) => containerOf(pod).ready && containerOf(pod).containerID !== containerOf(first).containerID;
   await namespace.waitUntil("Pod", "survivor", isBack, SLOW);
   const probes = ["anon anon 16", "file /run/nodealloc/all/pages/hugepages-2Mi/a 16", "above huge 18"];
   const [limit, ...results] = (

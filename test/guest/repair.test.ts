@@ -57,9 +57,10 @@ test("shifted totals keep kubelet down; repaired, its pod runs on and restarts o
   const before = await checkpoint("inspect");
   expect(before.assignments).toMatchObject([{ podUid: running.metadata.uid, numaNodes: [1] }]);
   await shiftTotals();
-  await expect(guest.kubelet.start({ config })).rejects.toThrow(
-    "expected machine state is different from the real one",
-  );
+  // It answers its health check for a moment before it gives up.
+  await guest.kubelet.launch({ config });
+  await waitFor("kubelet to exit", async () => !(await guest.kubelet.running()), wait);
+  expect(await guest.kubelet.log()).toContain("expected machine state is different from the real one");
 
   expect(await checkpoint("repair", ...TARGET, "--write")).toMatchObject({
     code: 0,

@@ -11,6 +11,9 @@ mount -t devpts pts /dev/pts
 share=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o "$share,ro" run "$RUN_DIR"
 mount -t 9p -o "$share" logs /var/log
+# The CNI library does not sync its cache, and an empty entry after a power cut keeps its sandbox from ever stopping.
+mkdir -p /var/lib/cni
+mount -t tmpfs cni /var/lib/cni
 mount --make-rshared /
 echo node-b >/proc/sys/kernel/hostname
 
