@@ -6,6 +6,7 @@ import type { Cluster } from "../../test/harness/cluster.ts";
 import { type DriverSpec, floorDriver, nodeallocDriver } from "../drivers.ts";
 import { type Figures, median, millisecondsFor, type Results } from "../figures.ts";
 import { BURST, HEAD_START_MS, inParallel, quieten, Rig, SETTLE_MS } from "../rig.ts";
+import { meterSteal, STOLEN } from "../steal.ts";
 
 export interface CompareOptions {
   readonly runs: number;
@@ -30,8 +31,9 @@ export async function compare(cluster: Cluster, options: CompareOptions): Promis
   for (let run = 1; run <= options.runs; run++) {
     for (const driver of drivers) {
       console.error(`run ${run} of ${options.runs}: ${driver.label}`);
+      const stolen = meterSteal();
       const figures = await Rig.with(cluster, driver, CLAIMS_FOR_MEMORY, (rig) => measure(rig, options.samples));
-      results.get(driver.label)?.push(figures);
+      results.get(driver.label)?.push({ ...figures, [STOLEN]: stolen() });
     }
   }
   return results;

@@ -10,6 +10,7 @@ import { nodeallocDriver } from "../drivers.ts";
 import { type Figures, median, millisecondsFor, type Results } from "../figures.ts";
 import { Rig } from "../rig.ts";
 import { scrapeAgent } from "../scrape.ts";
+import { meterSteal, STOLEN } from "../steal.ts";
 
 const PODS = 40;
 const HANDLER_SAMPLES = 100;
@@ -30,7 +31,8 @@ export async function pods(cluster: Cluster, { runs }: { runs: number }): Promis
   for (let run = 1; run <= runs; run++) {
     for (const [label, claims] of Object.entries(CLAIMS)) {
       console.error(`run ${run} of ${runs}: ${label}`);
-      results.get(label)?.push(await startTogether(cluster, claims));
+      const stolen = meterSteal();
+      results.get(label)?.push({ ...(await startTogether(cluster, claims)), [STOLEN]: stolen() });
     }
   }
   await cluster.installAgent({ nodeSelector: { "example.com/absent": "true" } }, { wait: false });

@@ -6,6 +6,7 @@ import { nodeallocDriver } from "../drivers.ts";
 import { type Figures, median, type Results } from "../figures.ts";
 import { quieten, Rig, SETTLE_MS } from "../rig.ts";
 import { scrapeAgent } from "../scrape.ts";
+import { meterSteal, STOLEN } from "../steal.ts";
 
 const LEVELS = [250, 1000, 2500];
 const SAMPLES = 60;
@@ -18,6 +19,7 @@ export async function scale(cluster: Cluster): Promise<Results> {
       console.error(`${held} claims`);
       await rig.holdUpTo(held);
       await sleep(SETTLE_MS);
+      const stolen = meterSteal();
       const prepares: number[] = [];
       while (prepares.length < SAMPLES) {
         const claim = await rig.createSpare();
@@ -33,6 +35,7 @@ export async function scale(cluster: Cluster): Promise<Results> {
         "Prepare, ms": median(prepares),
         "Restart until registered, ms": rig.startMs,
         "Resident memory after it, MiB": rig.driver.residentMiB(),
+        [STOLEN]: stolen(),
       };
       results.set(`${held} claims`, [figures]);
     }

@@ -1,33 +1,24 @@
-import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { readFile } from "node:fs/promises";
+import { loadAll } from "js-yaml";
+import { expect, test } from "vitest";
 import {
   claimTemplate,
-  cluster,
   container,
   freshNamespace,
   guest,
-  onNumaNode,
+  repositoryPath,
   request,
-  waitFor,
+  WORKLOAD_IMAGE,
 } from "../harness/index.ts";
-import { buildProbe, parseResults, resultsOf, scriptOf, waitClaimState } from "../memory-probe/probe.ts";
+import { resultsOf, scriptOf, waitClaimState } from "../memory-probe/probe.ts";
+import { installWithProbe, NO_MEMORY, pages, SLOW } from "./huge-pages.ts";
 
-// The guest has 128Mi of 2Mi pages and one CPU on each of its two NUMA nodes, and its NIC is on node 1.
-const NO_MEMORY = "refused Cannot allocate memory";
 const MOUNT = "/run/nodealloc/local/pages/hugepages-2Mi";
-const SLOW = { timeoutMs: 180_000, intervalMs: 1000 };
-
-const pages = (node, size) => request("pages", "hugepages-2mi", { size }, onNumaNode(node));
 /** Left alone, the kernel takes memory from the node of the CPU that asks. */
 const onCpu = (cpu, command) => `taskset -c ${cpu} ${command}`;
 
-let probe: { program: string; image: string };
-beforeAll(async () => {
-  probe = await buildProbe("guest");
-  await cluster.installAgent();
-  await cluster.waitDevices(["memory-0", "memory-1", "hugepages-2mi-0", "hugepages-2mi-1"], guest.name, SLOW);
-});
-
 test("memory and huge pages land on the granted NUMA node, up to the grant and not a page more", async () => {
+  const probe = await installWithProbe("memory");
   const namespace = await freshNamespace();
   for (const node of [0, 1]) {
     // Nothing but the NIC leads the second claim to NUMA node 1.
@@ -95,63 +86,12 @@ test("memory and huge pages land on the granted NUMA node, up to the grant and n
   expect((await guest.exec(["sh", "-c", leftovers])).trim()).toMatch(/^HugePages_Free:\s+128$/);
 });
 
-test("a grant survives a resize, and pools that outsiders drain, that grow or that shrink are reported", async () => {
+test("the huge page example runs", async () => {
   const namespace = await freshNamespace();
-  const setPool = (node, count) =>
-    guest.sh(`echo ${count} >/sys/devices/system/node/node${node}/hugepages/hugepages-2048kB/nr_hugepages`);
-  const outsider = await guest.spawn("outsider", [
-    "taskset",
-    "-c",
-    "1",
-    probe.program,
-    "outsider",
-    "huge",
-    "112",
-    "hold",
-  ]);
-  onTestFinished(async () => {
-    await outsider.stop();
-    await setPool(0, 64);
-  }, 120_000);
-  await waitFor("the outsider's pages", async () => parseResults(await outsider.log()).outsider?.N1 === 112, SLOW);
-
-  const claims = [claimTemplate("first", [pages(0, "24Mi")]), claimTemplate("second", [pages(0, "8Mi")])];
-  // The 1.34 API server refuses to resize a pod in which a container references a claim.
-  const resources = { claims: [], limits: { memory: "128Mi" } };
-  await namespace.createPod("holder", { claims, image: probe.image, container: { resources } });
-  await namespace.createPod("late", { claims: [claimTemplate("late", [pages(1, "32Mi")])] });
-  await namespace.waitEvent(
-    "late",
-    /16Mi free of 128Mi in hugepages-2mi-1, but claims still need 32Mi; 112Mi is in use/,
-    SLOW,
-  );
-  await namespace.delete("Pod", "late");
-  await namespace.waitReady("holder", SLOW);
-
-  // In a decrease kubelet rewrites the pod's cgroup last, after the runtime's events.
-  const smaller = { requests: { memory: "96Mi" }, limits: { memory: "96Mi" } };
-  const patch = { spec: { containers: [{ name: "main", resources: smaller }] } };
-  await namespace.kubectl(["patch", "pod", "holder", "--subresource=resize", "--patch", JSON.stringify(patch)]);
-  await namespace.waitUntil(
-    "Pod",
-    "holder",
-    ({ status }) => status.containerStatuses[0].resources.limits.memory === "96Mi",
-    SLOW,
-  );
-  const mapped = await namespace.inPod("holder").sh("memory-probe both huge 32; memory-probe above huge 34");
-  expect(parseResults(mapped)).toEqual({ both: { N0: 32 }, above: NO_MEMORY });
-
-  const published = async (size) => {
-    const capacity = async () =>
-      (await cluster.devices(guest.name)).find(({ name }) => name === "hugepages-2mi-0")?.capacity.size.value;
-    await expect.poll(capacity, { timeout: SLOW.timeoutMs, interval: 1000 }).toBe(size);
-  };
-  await setPool(0, 96);
-  await published("192Mi");
-
-  await setPool(0, 8);
-  await namespace.waitEvent("holder", /^DeviceUnhealthy: .*shrunk to 16Mi, and claims hold 32Mi/, SLOW);
-  await published(undefined);
-  await setPool(0, 64);
-  await published("128Mi");
+  const [template, pod] = loadAll(await readFile(repositoryPath("deploy/examples/hugepages.yaml"), "utf8"));
+  pod.spec.containers[0].image = WORKLOAD_IMAGE;
+  await namespace.apply(template, pod);
+  await namespace.waitReady("hugepages", SLOW);
+  await waitClaimState(namespace, "hugepages", "Enforced");
+  expect(await namespace.logs("hugepages")).toContain(`NODEALLOC_LOCAL_PAGES_SIZE=${32 * 2 ** 20}`);
 });

@@ -1,4 +1,4 @@
-// Cases that are hard to stage on one node. The usual ones are in test/cluster/explain.test.ts.
+// Cases that are hard to stage on one node. The usual ones are in test/cluster/explain.long.test.ts.
 import { expect, test } from "vitest";
 import { diagnose } from "./diagnose.ts";
 

@@ -1,17 +1,15 @@
 import { expect, test } from "vitest";
 import { PRINT_MEMORY_LIMIT } from "../cluster/enforcement/observations.ts";
-import { claimTemplate, cluster, freshNamespace, guest, onNumaNode, request } from "../harness/index.ts";
-import { buildProbe, parseResults, waitClaimState } from "../memory-probe/probe.ts";
-
-const SLOW = { timeoutMs: 400_000, intervalMs: 1000 };
+import { claimTemplate, freshNamespace, guest, onNumaNode, request } from "../harness/index.ts";
+import { parseResults, waitClaimState } from "../memory-probe/probe.ts";
+import { installWithProbe, NO_MEMORY, pages, SLOW } from "./huge-pages.ts";
 
 test("after a power cut, a pod runs again on its grants, enforced, with no manual step", async () => {
-  const { image } = await buildProbe("guest");
-  await cluster.installAgent();
+  const { image } = await installWithProbe("power-cut");
   const namespace = await freshNamespace();
   const requests = [
     request("heap", "memory", { size: "64Mi" }, onNumaNode(1)),
-    request("pages", "hugepages-2mi", { size: "16Mi" }, onNumaNode(1)),
+    pages(1, "16Mi"),
     request("nic", "bandwidth", { egress: "10M" }),
   ];
   const first = await namespace.runPod("survivor", { claims: [claimTemplate("all", requests)], image }, SLOW);
@@ -34,7 +32,7 @@ test("after a power cut, a pod runs again on its grants, enforced, with no manua
   expect(parseResults(results.join("\n"))).toEqual({
     anon: { N1: 16 },
     file: { N1: 16 },
-    above: "refused Cannot allocate memory",
+    above: NO_MEMORY,
   });
   expect(await guest.exec(["tc", "qdisc", "show"])).toMatch(/qdisc tbf 6e61: dev nae\S+ root .*rate 10Mbit/);
   await waitClaimState(namespace, "survivor", "Enforced");

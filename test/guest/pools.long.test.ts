@@ -1,0 +1,66 @@
+import { expect, onTestFinished, test } from "vitest";
+import { claimTemplate, cluster, freshNamespace, guest, waitFor } from "../harness/index.ts";
+import { parseResults } from "../memory-probe/probe.ts";
+import { installWithProbe, NO_MEMORY, pages, SLOW } from "./huge-pages.ts";
+
+test("a grant survives a resize, and pools that outsiders drain, that grow or that shrink are reported", async () => {
+  const probe = await installWithProbe("pools");
+  const namespace = await freshNamespace();
+  const setPool = (node, count) =>
+    guest.sh(`echo ${count} >/sys/devices/system/node/node${node}/hugepages/hugepages-2048kB/nr_hugepages`);
+  const outsider = await guest.spawn("outsider", [
+    "taskset",
+    "-c",
+    "1",
+    probe.program,
+    "outsider",
+    "huge",
+    "112",
+    "hold",
+  ]);
+  onTestFinished(async () => {
+    await outsider.stop();
+    await setPool(0, 64);
+  }, 120_000);
+  await waitFor("the outsider's pages", async () => parseResults(await outsider.log()).outsider?.N1 === 112, SLOW);
+
+  const claims = [claimTemplate("first", [pages(0, "24Mi")]), claimTemplate("second", [pages(0, "8Mi")])];
+  // The 1.34 API server refuses to resize a pod in which a container references a claim.
+  const resources = { claims: [], limits: { memory: "128Mi" } };
+  await namespace.createPod("holder", { claims, image: probe.image, container: { resources } });
+  await namespace.createPod("late", { claims: [claimTemplate("late", [pages(1, "32Mi")])] });
+  await namespace.waitEvent(
+    "late",
+    /16Mi free of 128Mi in hugepages-2mi-1, but claims still need 32Mi; 112Mi is in use/,
+    SLOW,
+  );
+  await namespace.delete("Pod", "late");
+  await namespace.waitReady("holder", SLOW);
+
+  // In a decrease kubelet rewrites the pod's cgroup last, after the runtime's events.
+  const smaller = { requests: { memory: "96Mi" }, limits: { memory: "96Mi" } };
+  const patch = { spec: { containers: [{ name: "main", resources: smaller }] } };
+  await namespace.kubectl(["patch", "pod", "holder", "--subresource=resize", "--patch", JSON.stringify(patch)]);
+  await namespace.waitUntil(
+    "Pod",
+    "holder",
+    ({ status }) => status.containerStatuses[0].resources.limits.memory === "96Mi",
+    SLOW,
+  );
+  const mapped = await namespace.inPod("holder").sh("memory-probe both huge 32; memory-probe above huge 34");
+  expect(parseResults(mapped)).toEqual({ both: { N0: 32 }, above: NO_MEMORY });
+
+  const published = async (size) => {
+    const capacity = async () =>
+      (await cluster.devices(guest.name)).find(({ name }) => name === "hugepages-2mi-0")?.capacity.size.value;
+    await expect.poll(capacity, { timeout: SLOW.timeoutMs, interval: 1000 }).toBe(size);
+  };
+  await setPool(0, 96);
+  await published("192Mi");
+
+  await setPool(0, 8);
+  await namespace.waitEvent("holder", /^DeviceUnhealthy: .*shrunk to 16Mi, and claims hold 32Mi/, SLOW);
+  await published(undefined);
+  await setPool(0, 64);
+  await published("128Mi");
+});
