@@ -11,6 +11,9 @@ const soon = { timeout: 90_000, interval: 250 };
 
 const widget = (index) =>
   request("widget", OTHER_DRIVER, {}, { device: `device.attributes["${OTHER_DRIVER}"].index == ${index}` });
+/** Only time can show that nothing is written. */
+const LONGER_THAN_A_WRITE_MS = 3000;
+
 const allocation = () => cluster.get("NodeAllocation", node.name);
 const status = async () => (await allocation()).status;
 const claimOf = async (name) => (await status()).claims.find((entry) => entry.name.startsWith(name));
@@ -112,12 +115,15 @@ describe("in manage mode", () => {
     const figure = `driver="nodealloc.dev",pool="${node.name}",device="memory-0",capacity="size",figure="allocated"`;
     expect(await metrics()).toContain(`nodealloc_device_capacity{${figure}} ${256 * 2 ** 20}\n`);
 
+    const before = await waitFor("the writes to stop", async () => {
+      const count = await writes();
+      await sleep(LONGER_THAN_A_WRITE_MS);
+      return count === (await writes()) && count;
+    });
     // Each of these makes the agent look again, and none changes what it shows.
-    const before = await writes();
-    expect(before).toBeGreaterThan(0);
     await node.sh(`cp -p ${DRA_FILE} ${DRA_FILE}.same; touch ${DRA_FILE}.same; mv ${DRA_FILE}.same ${DRA_FILE}`);
     await namespace.runPod("bystander");
-    await sleep(Number(process.env.TEMP_IDLE ?? 6000));
+    await sleep(LONGER_THAN_A_WRITE_MS);
     expect(await writes()).toBe(before);
 
     await Promise.all(["theirs", "mixed", "plugged"].map((pod) => namespace.deletePod(pod)));

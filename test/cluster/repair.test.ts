@@ -45,7 +45,8 @@ async function repairFromImage(...flags) {
 /** Kubelet's entries, in an order of our own. */
 async function entries() {
   const { claims } = await checkpoint("inspect");
-  const sorted = (items) => items.map((item) => JSON.stringify(item)).sort();
+  // Kubelet 1.34 lists a device twice when two pods prepare its claim at once.
+  const sorted = (items) => [...new Set(items.map((item) => JSON.stringify(item)))].sort();
   return sorted(
     claims.map((entry) => ({
       ...entry,
@@ -67,6 +68,8 @@ const devicesIn = async (ns, pod, name) =>
     .sort();
 
 async function restartContainer(ns, pod, name) {
+  // A kubelet that has just started does not know its pods yet.
+  await waitFor("kubelet to reach the pod", () => ns.inPod(pod, name).exec(["echo", "up"]));
   await ns.inPod(pod, name).exec(["touch", `/dev/shm/exit-${name}`]);
   await ns.waitUntil("Pod", pod, ({ status }) =>
     status.containerStatuses.some((each) => each.name === name && each.restartCount === 1 && each.state.running),
