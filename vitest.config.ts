@@ -25,6 +25,7 @@ export default defineConfig({
       { name: "unit", include: ["src/**/*.test.ts", "test/{model,chaos}/*.test.ts"], testTimeout: 60_000 },
       { name: "deploy", ...usual("deploy"), testTimeout: 300_000, hookTimeout: 900_000 },
       { name: "kernel", ...usual("kernel"), ...inTurn(1, 120_000) },
+      { name: "kernel-long", ...long("kernel"), ...inTurn(1, 120_000) },
       { name: "e2e", ...usual("e2e"), ...inTurn(2, 240_000), globalSetup: "test/e2e/global-setup.ts" },
       { name: "cluster", ...usual("cluster"), ...onCluster },
       { name: "cluster-long", ...long("cluster"), ...onCluster },

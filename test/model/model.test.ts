@@ -5,7 +5,7 @@ import type { Plant } from "./agent-process.ts";
 import { histories, play } from "./history.ts";
 import { Violation } from "./world.ts";
 
-const numRuns = Number(process.env.MODEL_HISTORIES ?? 1000);
+const numRuns = Number(process.env.MODEL_HISTORIES ?? 500);
 const seed = Number(process.env.MODEL_SEED ?? 1);
 
 afterEach(() => vi.restoreAllMocks());

@@ -1,3 +1,5 @@
+import { setMaxListeners } from "node:events";
+
 interface Parked {
   readonly kind: "disk" | "api" | "effects";
   resume(): void;
@@ -13,6 +15,7 @@ export class Turns {
       signal?.throwIfAborted();
       const parked = { kind, resume, fail };
       this.parked.push(parked);
+      if (signal) setMaxListeners(0, signal);
       signal?.addEventListener("abort", () => this.parked.includes(parked) && this.take(parked).fail(signal.reason));
     });
   }
