@@ -6,7 +6,7 @@ import { waitFor } from "../../test/harness/wait.ts";
 import { nodeallocDriver } from "../drivers.ts";
 import { type Figures, millisecondsFor, type Results } from "../figures.ts";
 import { BURST, inParallel, quieten, Rig, SETTLE_MS } from "../rig.ts";
-import { apiWrites, scrapeAgent } from "../scrape.ts";
+import { scrapeAgent } from "../scrape.ts";
 
 const FOREIGN_CLAIMS = 10_000;
 const CHURNED_PODS = 60;
@@ -32,7 +32,7 @@ export async function load(cluster: Cluster, { idleSeconds }: { idleSeconds: num
 }
 
 async function during({ cluster, driver }: Rig, work: () => Promise<unknown>): Promise<Figures> {
-  const [before, statusWrites] = await Promise.all([scrapeAgent(cluster), apiWrites(cluster, "nodeallocations")]);
+  const before = await scrapeAgent(cluster);
   const cpuMs = driver.cpuMs();
   const elapsed = await millisecondsFor(work);
   const share = (100 * (driver.cpuMs() - cpuMs)) / elapsed;
@@ -44,7 +44,7 @@ async function during({ cluster, driver }: Rig, work: () => Promise<unknown>): P
     "CPU, % of a core": share,
     "Reads and new watches": reads,
     Writes: grown("nodealloc_api_requests_total") - reads,
-    "Writes of the NodeAllocation": (await apiWrites(cluster, "nodeallocations")) - statusWrites,
+    "Of those, PUTs of the NodeAllocation": grown('nodealloc_api_requests_total{method="PUT"'),
     "KiB received": grown('nodealloc_api_bytes_total{direction="received"') / 1024,
     "KiB sent": grown('nodealloc_api_bytes_total{direction="sent"') / 1024,
     "Open watches": after("nodealloc_api_watches"),

@@ -32,6 +32,9 @@ export class Recorder {
     if (!entry || !sameAllocation(entry.info, view)) return this.#grant(view, users, entry);
     const pods = mergePods(this.state, view, entry.info.pods, users);
     const info = isDeepStrictEqual(pods, entry.info.pods) ? entry.info : { ...entry.info, pods };
+    // A pod that is dropped for not running must not start during the write, so it leaves the cache first.
+    const staying = entry.info.pods.filter(({ uid }) => pods.some((pod) => pod.uid === uid));
+    if (staying.length < entry.info.pods.length) this.put({ ...entry, info: { ...entry.info, pods: staying } });
     if (info !== entry.info || this.unsettled.has(view.uid)) await this.#save(info);
     return this.#ensure(info === entry.info && !entry.stale ? entry : this.put({ info, given: entry.given }));
   }

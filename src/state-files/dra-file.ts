@@ -37,12 +37,12 @@ export function extendDraFile(text: string, claims: readonly DraClaim[], kubelet
 /** For a file that replaces `old`. Throws if its kubelet may be older than 1.31. */
 export function generationToWrite(old: StateFile, kubeletMinor: number | undefined): string {
   if (kubeletMinor === undefined) {
-    // Every kubelet from 1.32 on reads the newest generation, and skips the keys that it does not know.
+    // Every kubelet from 1.31 on reads the newest generation, and skips the keys that it does not know.
     if (!/"version"\s*:/.test(old.text)) return "1.35";
-    throw new NodeallocError("invalid", "a kubelet from before 1.32 wrote this file: add --kubelet-version");
+    throw new NodeallocError("invalid", "a kubelet from before 1.31 wrote this file: add --kubelet-version");
   }
   if (kubeletMinor < 31) throw READ_ONLY;
-  return kubeletMinor >= 35 ? "1.35" : kubeletMinor >= 32 ? "1.32" : "1.31";
+  return kubeletMinor >= 35 ? "1.35" : "1.32";
 }
 
 function inGenerationOf(layout: DraLayout, claims: readonly DraClaim[]): readonly unknown[] {

@@ -43,7 +43,7 @@ const CASES = [
   ...["1.27", "1.28", "1.30"].map((generation) => ["dra", generation, () => sampleDraFile(generation)]),
   ["dra", "1.31", () => sampleDraFile("1.31"), { repair: [], from: 31 }],
   ["dra", "1.32", () => sampleDraFile("1.32"), { repair: [], from: 31 }],
-  ["dra", "1.35", () => sampleDraFile("1.35"), { repair: ["--accept-loss=ShareID"], from: 31 }],
+  ["dra", "1.35", () => sampleDraFile("1.35"), { repair: [], from: 31 }],
   ["dra", "1.27 to 1.31, empty", () => signedFile("dra", "1.27", {}), { repair: [] }],
   ["dra", "1.30, pretty-printed", () => pretty(sampleDraFile("1.30"))],
   ["dra", "1.32, pretty-printed", () => pretty(sampleDraFile("1.32"))],

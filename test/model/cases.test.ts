@@ -83,6 +83,21 @@ test("a record that a killed agent renamed and never synced is durable before ku
   expect(world.machine.disk.durable.has(recordPath(claimOf(pod).uid))).toBe(true);
 });
 
+test("a force-deleted pod cannot start while the write that drops it from a shared claim is under way", async () => {
+  await run("d0", 1n, "x");
+  const late = api().schedule("d0", 1n, "x");
+  await world.settle();
+  expect(reader().standingOf(late.uid).claims).toHaveLength(1);
+  api().deletePod(late.uid);
+  api().collect();
+  const isWriting = () => world.agent.turns.parked.some(({ kind }) => kind === "disk");
+  for (await flush(); !isWriting(); await flush()) {
+    const [parked] = world.agent.turns.parked;
+    (parked ? world.agent.turns.take(parked).resume : world.agent.cluster.deliveries()[0])();
+  }
+  expect(reader().standingOf(late.uid).claims).toEqual([]);
+});
+
 describe("prepare ahead", () => {
   test("a claim that its pod owns is then answered with the API server down", async () => {
     const pod = api().schedule("d0", 1n);

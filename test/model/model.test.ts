@@ -19,9 +19,10 @@ test(`the rules hold over ${numRuns} histories from seed ${seed}`, { timeout: 60
       reached[what] = (reached[what] ?? 0) + count;
   });
   // Shrinking a failure takes minutes, so it is asked for.
-  await fc.assert(property, { seed, numRuns, endOnFailure: !process.env.MODEL_SHRINK });
+  await fc.assert(property, { seed, numRuns, path: process.env.MODEL_PATH, endOnFailure: !process.env.MODEL_SHRINK });
 
   console.log(`The histories reached: ${JSON.stringify(reached)}`);
+  if (process.env.MODEL_PATH) return;
   // Histories that never get this far would pass whatever the core did.
   for (const what of [
     "sandboxes",

@@ -92,14 +92,13 @@ describe("a generation that the kubelet cannot read", () => {
     );
   });
 
-  test("DRA files convert between 1.31 and the envelope", () => {
+  test("a DRA file of generation 1.31 goes into the envelope, for kubelet 1.31 too", () => {
     expect(plan(sampleDraFile("1.31"), kubelet(34)).text).toBe(sampleDraFile("1.32"));
-    expect(plan(sampleDraFile("1.32"), kubelet(31)).text).toBe(sampleDraFile("1.31"));
+    expect(plan(sampleDraFile("1.31"), kubelet(31)).text).toBe(sampleDraFile("1.32"));
   });
 
   const cpu = { policyName: "static", defaultCpuSet: "0" };
   test.each([
-    ["ShareID", sampleDraFile("1.35"), 31],
     ["podEntries", signedFile("cpu", "v3", { ...cpu, podEntries: { pod: { cpuSet: "1" } } }), 35],
     ["entries", signedFile("cpu", "v1", { ...cpu, entries: { "0a1b": "1" } }), 37],
   ])("%s is lost only when the user names it", (key, text, minor) => {

@@ -54,7 +54,7 @@ export function releasesThatLoad(file: StateFile, kind: KubeletKind): string[] {
   return spans.map(({ from, to, condition }) => `1.${from}${from === to ? "" : ` to 1.${to}`}${condition}`);
 }
 
-/** From 1.32 on kubelet decodes on top of a valid, empty checkpoint, so JSON with neither of its keys passes. */
+/** From 1.31 on kubelet decodes on top of a valid, empty checkpoint, so JSON with neither of its keys passes. */
 function readsAsEmptyEnvelope(file: StateFile, reader: Reader): boolean {
   const isObject = !file.failure && file.text.trimStart().startsWith("{");
   return reader.accepts.includes("1.32") && isObject && !file.root.has("data") && !file.root.has("checksum");

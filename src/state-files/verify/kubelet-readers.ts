@@ -29,8 +29,8 @@ export const READERS: Record<KubeletKind, readonly Reader[]> = {
     { from: 27, to: 27, accepts: ["1.27"] },
     { from: 28, to: 29, accepts: ["1.28", "1.27"] },
     { from: 30, to: 30, accepts: ["1.30", "1.27"] },
-    { from: 31, to: 31, accepts: ["1.31"] },
-    { from: 32, to: 37, accepts: ["1.32", "1.35"] },
+    // Kubelet 1.31.4 already has the envelope. Generation 1.31 is taken to be from before that release alone.
+    { from: 31, to: 37, accepts: ["1.32", "1.35"] },
   ],
   cpu: [
     { from: 12, to: 17, accepts: ["v1"], unsigned: ["v1"] },

@@ -16,8 +16,8 @@ test.each([
   ["DRA 1.27", sampleDraFile("1.27"), ["1.27 to 1.30"]],
   ["DRA 1.28", sampleDraFile("1.28"), ["1.28 to 1.29"]],
   ["DRA 1.30", sampleDraFile("1.30"), ["1.30"]],
-  ["DRA 1.31", sampleDraFile("1.31"), ["1.31"]],
-  ["DRA 1.35", sampleDraFile("1.35"), ["1.32 to 1.37"]],
+  ["DRA 1.31", sampleDraFile("1.31"), []],
+  ["DRA 1.35", sampleDraFile("1.35"), ["1.31 to 1.37"]],
   ["CPU v1", cpu("v1"), ["1.12 to 1.36"]],
   ["CPU v2", cpu("v2"), ["1.18 to 1.37"]],
   ["CPU v3", cpu("v3"), GATED],
@@ -38,7 +38,7 @@ test.each([
 test("a refusal says that the file is intact, and what the kubelet reads", () => {
   expect(verdictOn(sampleDraFile("1.30"), kubelet(31))).toMatchObject({
     loads: false,
-    problems: ["the file is intact, but of generation 1.30, and this kubelet reads only 1.31"],
+    problems: ["the file is intact, but of generation 1.30, and this kubelet reads only 1.32, 1.35"],
   });
 });
 
