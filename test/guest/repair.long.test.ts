@@ -70,7 +70,8 @@ test("shifted totals keep kubelet down; repaired, its pod runs on and restarts o
   });
   await guest.kubelet.start({ config });
   const status = async () => (await ns.get("Pod", "pinned")).status.containerStatuses[0];
-  expect(await pinning()).toBe(pinnedTo);
+  // A kubelet that has just started does not know its pods yet.
+  expect(await waitFor("kubelet to reach the pod", pinning, wait)).toBe(pinnedTo);
   expect(await status()).toMatchObject({
     containerID: running.status.containerStatuses[0].containerID,
     restartCount: 0,
