@@ -128,7 +128,8 @@ export class Guest extends TestNode {
     ];
     return [
       ["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"],
-      [...(hasKvm ? ["-accel", "kvm"] : []), "-accel", "tcg,thread=multi"],
+      // With a thread for each CPU, QEMU 7.2 now and then leaves the guest's kernel spinning for good.
+      [...(hasKvm ? ["-accel", "kvm"] : []), "-accel", "tcg,thread=single"],
       ["-machine", "q35", "-cpu", "max,la57=off", "-smp", "2,sockets=2", "-m", "4G"],
       ...[0, 1].map((id) => [
         ...["-object", `memory-backend-ram,id=ram${id},size=2G`],
