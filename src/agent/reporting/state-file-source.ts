@@ -1,10 +1,18 @@
 import { stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { hasCode, messageOf } from "../../errors.ts";
 import { loadStateBytes } from "../../state-files/load.ts";
 import { readStateFile } from "../../state-files/read.ts";
-import { FILE_NAMES, type StateOf } from "../../state-files/reading.ts";
+import { FILE_NAMES, type State, type StateOf } from "../../state-files/reading.ts";
 import type { Source } from "../../status/inputs.ts";
+
+/** Kubelet writes its claims in a new order each time, also for a pod that has none. */
+function inOrder(state: State): State {
+  return state.kind === "dra"
+    ? { ...state, claims: state.claims.toSorted((a, b) => a.uid.localeCompare(b.uid)) }
+    : state;
+}
 
 /** One of kubelet's state files, as last read. */
 export class StateFileSource<Kind extends "dra" | "memory" | "cpu"> {
@@ -48,10 +56,12 @@ export class StateFileSource<Kind extends "dra" | "memory" | "cpu"> {
     } else if (reading.checksum === "mismatch") {
       this.#fail("Damaged", "its checksum does not match its content");
     } else {
+      const before = this.source.content;
+      const isSame = before && isDeepStrictEqual(inOrder(before.state), inOrder(reading.state));
       this.source = {
         health: "Healthy",
         ...(!this.verified && { message: `${this.path} carries no checksum, so its content is not verified` }),
-        content: { state: reading.state, format: reading.generation, changedAt },
+        content: { state: reading.state, format: reading.generation, changedAt: isSame ? before.changedAt : changedAt },
       };
     }
   }
