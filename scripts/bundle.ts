@@ -1,23 +1,38 @@
 // Bundles the commands: loaded from node_modules, the imports alone take twice the memory.
-import { rm } from "node:fs/promises";
-import { build } from "esbuild";
+import { rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { build, type Plugin } from "esbuild";
+
+/** Client-node's credential plugins outweigh all that the agent runs, and few callers need them. */
+const credentialsApart: Plugin = {
+  name: "credentials-apart",
+  setup(bundler) {
+    bundler.onResolve({ filter: /\/https-options\.ts$/ }, ({ kind }) =>
+      kind === "entry-point" ? undefined : { path: "./https-options.js", external: true },
+    );
+  },
+};
 
 const outdir = process.argv[2] ?? "dist";
 await rm(outdir, { recursive: true, force: true });
 await build({
-  entryPoints: { nodealloc: "src/cli/main.ts", "kubectl-nodealloc": "src/cli/kubectl/main.ts" },
+  entryPoints: {
+    nodealloc: "src/cli/main.ts",
+    "kubectl-nodealloc": "src/cli/kubectl/main.ts",
+    "https-options": "src/kube/https-options.ts",
+  },
   outdir,
   bundle: true,
-  // Each command is a chunk of its own, so `--help` loads none of them.
-  splitting: true,
-  format: "esm",
+  // Node starts one CommonJS file sooner than ES modules, which also load the lazy parts of its own modules.
+  format: "cjs",
+  supported: { "dynamic-import": false },
   platform: "node",
   target: "node20.19",
   minifyWhitespace: true,
   minifySyntax: true,
-  // The CommonJS dependencies call `require` for Node's own modules.
-  banner: {
-    js: 'import{createRequire as __requireFrom}from"node:module";const require=__requireFrom(import.meta.url);',
-  },
+  // grpc-js loads it only for its channelz and ORCA services, which we do not serve.
+  external: ["@grpc/proto-loader"],
+  plugins: [credentialsApart],
   logLevel: "warning",
 });
+await writeFile(join(outdir, "package.json"), '{ "type": "commonjs" }\n');

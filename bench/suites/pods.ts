@@ -25,6 +25,7 @@ const CLAIMS = {
 
 export async function pods(cluster: Cluster, { runs }: { runs: number }): Promise<Results> {
   await cluster.node.kubelet.restart({ config: { syncFrequency: "1m" } });
+  await letKubeletReadClaims(cluster);
   await cluster.installAgent();
   await cluster.waitDevices(["memory-0", "nic-uplink0"]);
   const results = new Map<string, Figures[]>(Object.keys(CLAIMS).map((label) => [label, []]));
@@ -39,6 +40,13 @@ export async function pods(cluster: Cluster, { runs }: { runs: number }): Promis
   await waitFor("the agent to stop", async () => (await cluster.node.agentPids()).length === 0);
   results.get(PLAIN)?.push({ "One pod's time in the NRI handlers, ms": await timeInHandlers(cluster) });
   return results;
+}
+
+/** In a burst the node authorizer can lag behind a binding. It then refuses kubelet the claim, which costs a minute. */
+async function letKubeletReadClaims(cluster: Cluster): Promise<void> {
+  const name = "kubelet-reads-claims";
+  await cluster.kubectl(["create", "clusterrole", name, "--verb=get", "--resource=resourceclaims.resource.k8s.io"]);
+  await cluster.kubectl(["create", "clusterrolebinding", name, `--clusterrole=${name}`, "--group=system:nodes"]);
 }
 
 async function startTogether(cluster: Cluster, claims: (typeof CLAIMS)["Memory"]): Promise<Figures> {

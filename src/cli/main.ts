@@ -22,4 +22,4 @@ addCleanupCommand(program);
 addCheckpointCommand(program);
 addDoctorCommand(program);
 
-await runProgram(program);
+void runProgram(program);

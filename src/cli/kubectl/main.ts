@@ -61,4 +61,4 @@ addDoctorFlags(program.command("doctor"))
     await runDoctor(command.optsWithGlobals());
   });
 
-await runProgram(program);
+void runProgram(program);
