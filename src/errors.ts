@@ -31,3 +31,11 @@ export function messageOf(error: unknown): string {
 export function hasCode(error: unknown, code: ErrorCode | `E${string}`): boolean {
   return typeof error === "object" && error !== null && "code" in error && error.code === code;
 }
+
+/** For `catch`: a missing file gives `fallback`, and any other failure is thrown on. */
+export function ifMissing<T>(fallback: T): (error: unknown) => T {
+  return (error) => {
+    if (hasCode(error, "ENOENT")) return fallback;
+    throw error;
+  };
+}

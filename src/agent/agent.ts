@@ -23,6 +23,8 @@ const LONGEST_SHUTDOWN_MS = 15_000;
 export async function runAgent(options: AgentOptions): Promise<void> {
   // One burst of pods would otherwise grow the young generation by 20 MiB or more, which V8 is slow to give back.
   setFlagsFromString("--semi-space-growth-factor=1");
+  // The optimizing compiler costs 7 MiB, and takes the other core in a burst, for code that seldom stays hot.
+  setFlagsFromString("--no-opt");
   const configFile = loadConfig(options.config);
   const credentials = await loadCredentials({ kubeconfig: options.kubeconfig });
   const log = createLogger(options);

@@ -1,4 +1,6 @@
-import { mkdir, open, readdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
+import { mkdir, readdir, readFile, rename, stat, unlink, writeFile } from "node:fs/promises";
+import { ifMissing } from "../errors.ts";
+import { syncDirectory } from "../sync-directory.ts";
 
 /** The file operations that durability rests on. Tests replace them to fail, and to lose what was not synced. */
 export interface Disk {
@@ -31,13 +33,6 @@ export const realDisk: Disk = {
   },
   write: (path, bytes) => writeFile(path, bytes, { mode: 0o600, flush: true }),
   rename,
-  remove: (path) => rm(path, { force: true }),
-  async syncDirectory(path) {
-    const directory = await open(path, "r");
-    try {
-      await directory.sync();
-    } finally {
-      await directory.close();
-    }
-  },
+  remove: (path) => unlink(path).catch(ifMissing(undefined)),
+  syncDirectory,
 };

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { dirname, join } from "node:path";
-import { hasCode, messageOf, NodeallocError } from "../errors.ts";
+import { hasCode, ifMissing, messageOf, NodeallocError } from "../errors.ts";
 import { type Decoded, decodeRecord, encodeRecord } from "./codec.ts";
 import { type Disk, realDisk } from "./disk.ts";
 import { groupCommit } from "./group-commit.ts";
@@ -91,11 +91,11 @@ export class RecordStore {
     const path = this.#pathOf(uid);
     try {
       const bad = this.#bad.get(uid);
-      if (bad?.kind === "newer") await this.setAside(bad).catch(unlessMissing);
+      if (bad?.kind === "newer") await this.setAside(bad).catch(ifMissing(undefined));
       await this.disk.remove(path);
       this.#sound.delete(uid);
       this.#bad.delete(uid);
-      await this.#syncDirectory().catch(unlessMissing);
+      await this.#syncDirectory().catch(ifMissing(undefined));
     } catch (error) {
       throw new NodeallocError("unavailable", `cannot remove the record ${path}: ${messageOf(error)}`, {
         cause: error,
@@ -118,7 +118,7 @@ export class RecordStore {
     try {
       await this.disk.write(path, bytes);
     } catch (error) {
-      unlessMissing(error);
+      if (!hasCode(error, "ENOENT")) throw error;
       await this.#makeDirectory();
       await this.disk.write(path, bytes);
     }
@@ -142,8 +142,4 @@ export class RecordStore {
     await this.disk.write(join(this.stateDir, STARTED_MARKER), Buffer.alloc(0));
     await this.disk.syncDirectory(this.stateDir);
   }
-}
-
-function unlessMissing(error: unknown): void {
-  if (!hasCode(error, "ENOENT")) throw error;
 }

@@ -97,6 +97,8 @@ export class ClaimWatches {
       collection: claimsIn(name.namespace),
       name: name.name,
       convert: toClaimView,
+      // All that its pod's start needs is in the list, so the watch is kept out of the way of that start.
+      canWait: ({ ownerPodUid, reservedFor }) => reservedFor.some(({ uid }) => uid === ownerPodUid),
       onChange: () => onChange(name),
       onError: () => {
         if (watch.error) this.failing.add(watch);

@@ -19,6 +19,8 @@ export interface ListWatchOptions<Raw, View> {
   onChange?(view: View | undefined, previous: View | undefined): void;
   /** After each list and event, and when `error` changes. */
   onState?(): void;
+  /** Asked after each list. The watch then opens a moment later, from where the list ended, so it misses nothing. */
+  canWait?(): boolean;
 }
 
 interface Entry<View> {
@@ -92,7 +94,10 @@ export class ListWatch<Raw extends WireObject, View> {
     while (!signal.aborted) {
       let failure: unknown;
       try {
-        if (this.resourceVersion === undefined) await this.list(signal);
+        if (this.resourceVersion === undefined) {
+          await this.list(signal);
+          if (this.options.canWait?.()) await sleep(timing.unhurriedMs, undefined, { signal });
+        }
         if (signal.aborted) return;
         const began = performance.now();
         await this.watch();

@@ -15,6 +15,8 @@ export interface ObjectWatchOptions<Raw, View> {
   onChange(): void;
   /** `error` has changed. */
   onError?(): void;
+  /** Whether news of this object could wait a moment. */
+  canWait?(view: View): boolean;
 }
 
 /** Watches one object by name, whether it exists or not. The API server indexes such watches. */
@@ -22,7 +24,8 @@ export class ObjectWatch<Raw extends WireObject, View> {
   private readonly watch: ListWatch<Raw, View>;
   private current: View | null | undefined;
 
-  constructor({ client, logger, collection, name, convert, onChange, onError }: ObjectWatchOptions<Raw, View>) {
+  constructor(options: ObjectWatchOptions<Raw, View>) {
+    const { client, logger, collection, name, convert, onChange, onError, canWait } = options;
     let knownError: unknown;
     this.watch = new ListWatch({
       client,
@@ -30,6 +33,7 @@ export class ObjectWatch<Raw extends WireObject, View> {
       path: collection,
       fieldSelector: selecting({ "metadata.name": name }),
       convert,
+      canWait: () => Boolean(this.current && canWait?.(this.current)),
       onState: () => {
         const { synced, hasUnreadable, error } = this.watch;
         const value = synced && !hasUnreadable ? (this.watch.items()[0] ?? null) : undefined;

@@ -1,13 +1,14 @@
-import { existsSync, readFileSync } from "node:fs";
-import { chmod, mkdir, readdir, rename, rm, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { existsSync } from "node:fs";
+import { readdir, rm, unlink } from "node:fs/promises";
+import { join } from "node:path";
 import { CDI_KIND, type ClaimInfo, requestsOf } from "../../claims/claim-info.ts";
 import type { GrantMount } from "../../claims/enforcer.ts";
-import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
+import { ifMissing, NodeallocError } from "../../errors.ts";
 import { qualifiedName } from "../../names.ts";
 import { gateLinkPath } from "./gates.ts";
 import { grantDocument } from "./grant-view.ts";
 import { renderSpec } from "./spec.ts";
+import { writeInOrder } from "./write-in-order.ts";
 
 export interface Directories {
   readonly stateDir: string;
@@ -34,37 +35,8 @@ export function checkNames(claim: ClaimInfo): void {
   }
 }
 
-// Synchronous, because the file is small and cached: a trip through the thread pool would cost ten times as much.
-function holds(path: string, text: string): boolean {
-  try {
-    return readFileSync(path, "utf8") === text;
-  } catch {
-    return false;
-  }
-}
-
-// The runtime notices a rename within the directory, and ignores `.tmp`. No fsync: prepare redoes this after a reboot.
-async function replace(path: string, text: string): Promise<void> {
-  const temporary = `${path}.tmp`;
-  await mkdir(dirname(path), { recursive: true });
-  await writeFile(temporary, text);
-  // Containers read it under any user, whatever our umask.
-  await chmod(temporary, 0o644);
-  await rename(temporary, path).catch(async (error: unknown) => {
-    // A runtime makes a directory of a mount source that it finds missing.
-    if (!hasCode(error, "EISDIR")) throw error;
-    await rm(path, { recursive: true });
-    await rename(temporary, path);
-  });
-}
-
-async function namesIn(directory: string): Promise<string[]> {
-  try {
-    return await readdir(directory);
-  } catch (error) {
-    if (hasCode(error, "ENOENT")) return [];
-    throw error;
-  }
+function namesIn(directory: string): Promise<string[]> {
+  return readdir(directory).catch(ifMissing([]));
 }
 
 /** The CDI spec and the grant files of each claim. Calls for one UID must not overlap. */
@@ -91,27 +63,20 @@ export class ClaimFiles {
     return `${this.#grantsDir}/${uid}/enforced`;
   }
 
-  /** Writes only the files that differ, the spec last, so that it never names a file that is not there. */
+  /** The spec goes last, so that it never names a file that is not there. */
   async ensure(claim: ClaimInfo, mounts: readonly GrantMount[], gated: boolean): Promise<void> {
     checkNames(claim);
     const grantFile = (request: string): string => this.grantFile(claim.uid, request);
-    for (const request of requestsOf(claim)) await this.#write(grantFile(request), grantDocument(claim, request));
     const gateLink = gated ? this.#gateLink : undefined;
-    await this.#write(this.#specFile(claim.uid), renderSpec({ claim, mounts, gateLink, grantFile }));
-  }
-
-  async #write(path: string, text: string): Promise<void> {
-    if (holds(path, text)) return;
-    try {
-      await replace(path, text);
-    } catch (cause) {
-      throw new NodeallocError("unavailable", `cannot write ${path}: ${messageOf(cause)}`, { cause });
-    }
+    await writeInOrder([
+      ...requestsOf(claim).map((request) => ({ path: grantFile(request), text: grantDocument(claim, request) })),
+      { path: this.#specFile(claim.uid), text: renderSpec({ claim, mounts, gateLink, grantFile }) },
+    ]);
   }
 
   /** Notes that the kernel may hold state for the claim, for a later agent that runs with enforcement off. */
   async flagEnforced(uid: string): Promise<void> {
-    if (!this.wasEnforced(uid)) await this.#write(this.#enforcedFlag(uid), "");
+    if (!this.wasEnforced(uid)) await writeInOrder([{ path: this.#enforcedFlag(uid), text: "" }]);
   }
 
   wasEnforced(uid: string): boolean {
@@ -120,7 +85,7 @@ export class ClaimFiles {
 
   /** Without its spec the runtime creates no container that references the claim. */
   async removeSpec(uid: string): Promise<void> {
-    await rm(this.#specFile(uid), { force: true });
+    await unlink(this.#specFile(uid)).catch(ifMissing(undefined));
   }
 
   /** Returns the paths that were there. */

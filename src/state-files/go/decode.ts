@@ -17,7 +17,7 @@ const EMPTY_VALUE = /^(?:null|""|\{\s*\}|\[\s*\])$/;
 /** Does what Go's `json.Unmarshal` does to `start`, except that it reports a repeated key instead of merging it. */
 export function decode<T>(text: string, type: GoType<T>, start: unknown = zeroOf(type)): Decoding<T> {
   const decoder = new Decoder(new JsonReader(text));
-  const value = decoder.value(type, start, "the document") as T;
+  const value = decoder.value(type, start, undefined) as T;
   decoder.json.end();
   return { value, unknownKeys: decoder.unknownKeys, absentKeys: decoder.absentKeys };
 }
@@ -34,7 +34,7 @@ class Decoder {
   constructor(readonly json: JsonReader) {}
 
   /** `key` is the nearest key above the value, for messages. */
-  value(type: GoType, start: unknown, key: string): unknown {
+  value(type: GoType, start: unknown, key: string | undefined): unknown {
     if (type.kind === "custom") return this.#custom(type, key);
     const first = this.json.peek();
     if (first === "n") {
@@ -52,13 +52,13 @@ class Decoder {
     }
     const source = this.json.source();
     if (type.kind === "bool" && (source === "true" || source === "false")) return source === "true";
-    return integerOf(source, type) ?? this.#throwWrongType(key, source, type);
+    return integerOf(source, type) ?? this.#throwWrongType(subjectOf(key), source, type);
   }
 
-  #custom(type: Of<"custom">, key: string): unknown {
+  #custom(type: Of<"custom">, key: string | undefined): unknown {
     const source = this.json.source();
     const value = type.fromJson(source);
-    if (value === undefined) this.#throwWrongType(key, source, type);
+    if (value === undefined) this.#throwWrongType(subjectOf(key), source, type);
     this.json.spend(type.size(value));
     return value;
   }
@@ -69,31 +69,31 @@ class Decoder {
       const key = type.key.kind === "string" ? written : integerOf(written, type.key)?.toString();
       if (key === undefined) this.#throwWrongType("a key", JSON.stringify(written), type.key);
       if (entries.has(key)) throw this.#repeated(written);
-      entries.set(key, this.value(type.element, zeroOf(type.element), JSON.stringify(written)));
+      entries.set(key, this.value(type.element, zeroOf(type.element), written));
     });
     // A Go map has no order, so what is shown must not depend on the file's.
-    return new Map([...entries].sort(([a], [b]) => (a < b ? -1 : 1)));
+    return entries.size < 2 ? entries : new Map([...entries].sort(([a], [b]) => (a < b ? -1 : 1)));
   }
 
   #struct(type: Of<"struct">, value: StructValue): StructValue {
-    const unread = new Map(slotsOf(type.fields, value));
-    const read = new Set<string>();
+    const slots = slotsOf(type.fields);
+    const read = new Set<Slot>();
     this.json.object((key) => {
-      const folded = foldKey(key);
-      if (read.has(folded)) throw this.#repeated(key);
-      const slot = unread.get(folded);
+      const slot = slots.get(foldKey(key));
       if (slot) {
-        const { field, owner } = slot;
-        unread.delete(folded);
-        read.add(folded);
-        owner[field.name] = this.value(field.type, owner[field.name], JSON.stringify(key));
+        if (read.has(slot)) throw this.#repeated(key);
+        read.add(slot);
+        const { field, within } = slot;
+        const owner = within.reduce((outer, name) => outer[name] as StructValue, value);
+        owner[field.name] = this.value(field.type, owner[field.name], key);
         return;
       }
       const source = this.json.source();
       value[UNKNOWN_KEYS] = (value[UNKNOWN_KEYS] ?? new Map()).set(key, source);
       this.unknownKeys.set(key, this.unknownKeys.get(key) || !EMPTY_VALUE.test(source));
     });
-    for (const { field } of unread.values()) if (!field.omitEmpty) this.absentKeys++;
+    if (read.size === slots.size) return value;
+    for (const slot of slots.values()) if (!read.has(slot) && !slot.field.omitEmpty) this.absentKeys++;
     return value;
   }
 
@@ -101,23 +101,40 @@ class Decoder {
     return this.json.error("unsupported", `the key ${shorten(JSON.stringify(key))} is repeated`);
   }
 
-  #throwWrongType(key: string, source: string, type: GoType): never {
-    throw this.json.error("damaged", `${shorten(key)} is ${shorten(source)}, which is not a valid ${type.label}`);
+  #throwWrongType(subject: string, source: string, type: GoType): never {
+    throw this.json.error("damaged", `${shorten(subject)} is ${shorten(source)}, which is not a valid ${type.label}`);
   }
 }
 
-function slotsOf(fields: readonly Field[], owner: StructValue): [string, { field: Field; owner: StructValue }][] {
-  return fields.flatMap((field) =>
-    field.key === EMBEDDED && field.type.kind === "struct"
-      ? slotsOf(field.type.fields, owner[field.name] as StructValue)
-      : [[foldKey(field.key), { field, owner }]],
-  );
+/** A field, and the embedded structs that lead to it. */
+interface Slot {
+  readonly field: Field;
+  readonly within: readonly string[];
+}
+
+const knownSlots = new WeakMap<readonly Field[], ReadonlyMap<string, Slot>>();
+
+/** By folded key. */
+function slotsOf(fields: readonly Field[]): ReadonlyMap<string, Slot> {
+  const flatten = (level: readonly Field[], within: readonly string[]): [string, Slot][] =>
+    level.flatMap((field) =>
+      field.key === EMBEDDED && field.type.kind === "struct"
+        ? flatten(field.type.fields, [...within, field.name])
+        : [[foldKey(field.key), { field, within }]],
+    );
+  const slots = knownSlots.get(fields) ?? new Map(flatten(fields, []));
+  knownSlots.set(fields, slots);
+  return slots;
 }
 
 function integerOf(source: string, type: GoType): bigint | undefined {
   if (type.kind !== "integer" || !(type.min < 0n ? /^[+-]?\d{1,40}$/ : /^\d{1,40}$/).test(source)) return undefined;
   const value = BigInt(source);
   return value >= type.min && value <= type.max ? value : undefined;
+}
+
+function subjectOf(key: string | undefined): string {
+  return key === undefined ? "the document" : JSON.stringify(key);
 }
 
 function shorten(text: string): string {

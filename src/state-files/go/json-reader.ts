@@ -27,7 +27,7 @@ export class JsonReader {
 
   /** The first character of the next value. */
   peek(): string {
-    this.#match(SPACE);
+    if (this.text.charCodeAt(this.#position) <= 0x20) this.#match(SPACE);
     return this.text[this.#position] ?? "";
   }
 
@@ -98,7 +98,7 @@ export class JsonReader {
     this.#expect('"');
     const start = this.#position - 1;
     do this.#match(PLAIN_TEXT);
-    while (this.#match(ESCAPE));
+    while (this.text[this.#position] === "\\" && this.#match(ESCAPE));
     if (this.text[this.#position] !== '"') throw this.#unexpected();
     return this.text.slice(start, ++this.#position);
   }

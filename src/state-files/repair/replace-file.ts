@@ -1,7 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { open, realpath, rename, rm, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
+import { ifMissing, messageOf, NodeallocError } from "../../errors.ts";
+import { syncDirectory } from "../../sync-directory.ts";
 import { loadStateBytes } from "../load.ts";
 import { findRunningKubelet } from "./running-kubelet.ts";
 
@@ -59,10 +60,7 @@ async function refuseUnderKubelet(directories: readonly string[]): Promise<void>
 }
 
 async function refuseIfChanged(path: string, original: Buffer | undefined): Promise<void> {
-  const current = await loadStateBytes(path).catch((error: unknown) => {
-    if (!hasCode(error, "ENOENT")) throw error;
-    return undefined;
-  });
+  const current = await loadStateBytes(path).catch(ifMissing(undefined));
   if (current && original ? !current.equals(original) : current !== original) {
     throw new NodeallocError("unavailable", `${path} changed while the repair was worked out: run it again`);
   }
@@ -78,14 +76,5 @@ async function createDurably(path: string, bytes: Buffer, ownership: Ownership, 
     await file.sync();
   } finally {
     await file.close();
-  }
-}
-
-async function syncDirectory(path: string): Promise<void> {
-  const directory = await open(path);
-  try {
-    await directory.sync();
-  } finally {
-    await directory.close();
   }
 }
