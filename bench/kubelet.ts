@@ -1,12 +1,13 @@
 // Plays kubelet's part towards one driver: registration, prepare, unprepare, and the state file.
+
 import { mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { DescService } from "@bufbuild/protobuf";
-import { Client, credentials, type MethodDefinition } from "@grpc/grpc-js";
+import { Client, credentials } from "@grpc/grpc-js";
 import { DRAPlugin, type NodeUnprepareResourcesResponse } from "../src/generated/dra_pb.ts";
 import { type PluginInfo, Registration } from "../src/generated/registration_pb.ts";
-import { grpcDefinition } from "../src/grpc-binding.ts";
+import { callUnary, grpcDefinition } from "../src/grpc-binding.ts";
 import { writeDraFile } from "../src/state-files/dra-file.ts";
 import type { DraClaim } from "../src/state-files/reading.ts";
 
@@ -24,13 +25,7 @@ function connect(socket: string, service: DescService) {
       client.waitForReady(Date.now() + CALL_DEADLINE_MS, (error) => (error ? reject(error) : resolve())),
     );
   const call = <Reply>(method: string, request: object) =>
-    new Promise<Reply>((resolve, reject) => {
-      const { path, requestSerialize, responseDeserialize } = methods[method] as MethodDefinition<object, Reply>;
-      const options = { deadline: Date.now() + CALL_DEADLINE_MS };
-      client.makeUnaryRequest(path, requestSerialize, responseDeserialize, request, options, (error, reply) =>
-        reply ? resolve(reply) : reject(error),
-      );
-    });
+    callUnary<Reply>(client, methods[method], request, { timeoutMs: CALL_DEADLINE_MS });
   return { call, connected, close: () => client.close() };
 }
 

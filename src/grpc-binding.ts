@@ -6,7 +6,7 @@ import {
   type MessageInitShape,
   toBinary,
 } from "@bufbuild/protobuf";
-import type { ServiceDefinition } from "@grpc/grpc-js";
+import type { Client, MethodDefinition, ServiceDefinition } from "@grpc/grpc-js";
 
 function serializer(schema: DescMessage): (message: MessageInitShape<DescMessage>) => Buffer {
   return (message) => {
@@ -31,4 +31,32 @@ export function grpcDefinition(service: DescService): ServiceDefinition {
       },
     ]),
   );
+}
+
+/** One call to a method that does not stream. It fails with gRPC's own error, also when `signal` aborts. */
+export function callUnary<Reply>(
+  client: Client,
+  method: ServiceDefinition[string] | undefined,
+  request: object,
+  { timeoutMs, signal }: { readonly timeoutMs: number; readonly signal?: AbortSignal },
+): Promise<Reply> {
+  const { path, requestSerialize, responseDeserialize } = method as MethodDefinition<object, Reply>;
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const cancel = (): void => call.cancel();
+    const options = { deadline: Date.now() + timeoutMs };
+    const call = client.makeUnaryRequest(
+      path,
+      requestSerialize,
+      responseDeserialize,
+      request,
+      options,
+      (error, reply) => {
+        signal?.removeEventListener("abort", cancel);
+        if (reply) resolve(reply);
+        else reject(error);
+      },
+    );
+    signal?.addEventListener("abort", cancel);
+  });
 }

@@ -1,7 +1,7 @@
 // What pods pay: under the real kubelet with claims, and in the NRI handlers without.
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
-import { ScriptedRuntime } from "../../src/runtime/nri/scripted-runtime.ts";
+import { ScriptedRuntime } from "../../src/runtime/nri/testing/scripted-runtime.ts";
 import { claimTemplate, request } from "../../test/harness/builders.ts";
 import type { Cluster } from "../../test/harness/cluster.ts";
 import { shellWords } from "../../test/harness/process.ts";

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { bigintAsText } from "../json-values.ts";
 import { type ClaimRecord, FORMAT_VERSION, recordSchema } from "./record.ts";
 import { carryUnknownFields } from "./unknown-fields.ts";
 
@@ -16,13 +17,9 @@ function digest(bytes: Uint8Array | string): string {
   return createHash("sha256").update(bytes).digest("hex");
 }
 
-function toJson(value: unknown): string {
-  return JSON.stringify(value, (_key, field: unknown) => (typeof field === "bigint" ? String(field) : field));
-}
-
 /** Puts the checksum before any JSON object that has a field. */
 export function seal(content: unknown): Buffer {
-  const rest = `${toJson(content).slice(1)}\n`;
+  const rest = `${JSON.stringify(content, bigintAsText).slice(1)}\n`;
   return Buffer.from(`{"checksum":"sha256:${digest(rest)}",${rest}`);
 }
 

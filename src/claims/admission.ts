@@ -1,7 +1,9 @@
+import { excess } from "../arithmetic.ts";
 import { hasCode, messageOf, NodeallocError } from "../errors.ts";
 import { qualifiedName } from "../names.ts";
 import { formatQuantity, type Unit } from "../quantity.ts";
 import type { ClaimInfo } from "./claim-info.ts";
+import { chargedGrants } from "./claim-info.ts";
 import { chargesOf } from "./ledger.ts";
 import type { NodeState } from "./node-state.ts";
 
@@ -34,7 +36,7 @@ export function admit(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | 
   }
   checkRoom(state, claim, replaced);
   for (const resource of state.ports.resources) {
-    if (!claim.grants.some((grant) => grant.resource === resource.name && !grant.adminAccess)) continue;
+    if (chargedGrants(claim, resource.name).length === 0) continue;
     try {
       resource.admit(claim, state.holdings(claim.uid));
     } catch (error) {
@@ -57,7 +59,7 @@ export function checkRoom(state: NodeState, claim: ClaimInfo, replaced: ClaimInf
       const need = `it needs ${show(wanted)} ${name} of ${device}`;
       if (wanted > allocatable)
         throw new NodeallocError("invalid", `${need}, which has only ${show(allocatable)} in all`);
-      const free = held > allocatable ? 0n : allocatable - held;
+      const free = excess(allocatable, held);
       const holders = describeHolders(state.holdings(claim.uid).claimsOn(device), device, name, unit);
       throw new Shortage([device], `${need}, where ${show(free)} of ${show(allocatable)} is free; held by ${holders}`);
     }

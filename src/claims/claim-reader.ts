@@ -49,8 +49,6 @@ export interface ClaimReader {
   protectedUids(): ReadonlySet<string>;
   /** Today's devices, and those that have vanished under a claim. */
   devices(): readonly DeviceUse[];
-  /** In constant time. */
-  podHoldsClaim(podUid: string): boolean;
   standingOf(podUid: string): PodStanding;
   /** Calls back after each change, with the claim's UID when it concerns one. */
   subscribe(listener: (uid?: string) => void): () => void;

@@ -39,3 +39,11 @@ export interface Inventory {
   /** Why something that users might expect is not offered, or is overcommitted. */
   readonly findings: readonly Finding[];
 }
+
+export const NUMA_NODE = "resource.kubernetes.io/numaNode";
+/** The standard name, and the one that other drivers use. */
+export const NUMA_ATTRIBUTES = [NUMA_NODE, "dra.net/numaNode"] as const;
+
+export function numaAttributes(numaNode: number): Device["attributes"] {
+  return Object.fromEntries(NUMA_ATTRIBUTES.map((name) => [name, numaNode]));
+}

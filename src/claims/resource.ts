@@ -1,4 +1,5 @@
 import type { ClaimInfo, Grant } from "./claim-info.ts";
+import { chargedGrants } from "./claim-info.ts";
 import type { AllocatedDevice, PodView } from "./cluster.ts";
 import type { Device, Finding, Inventory } from "./device.ts";
 import type { Enforcer } from "./enforcer.ts";
@@ -36,4 +37,9 @@ export interface Resource {
   review(holdings: Holdings): readonly Finding[];
 
   readonly enforcer: Enforcer;
+}
+
+/** The resource, if any, that keeps a claim to one running pod at a time. */
+export function exclusiveResourceOf(claim: ClaimInfo, resources: readonly Resource[]): Resource | undefined {
+  return resources.find(({ name, sharedByPods }) => !sharedByPods && chargedGrants(claim, name).length > 0);
 }

@@ -6,6 +6,7 @@ import type { Finding } from "./device.ts";
 import type { Doubt } from "./doubts.ts";
 import type { NodeState } from "./node-state.ts";
 import { claimNamesOf, reserves } from "./pod-uses.ts";
+import { exclusiveResourceOf } from "./resource.ts";
 
 export class StateReader implements ClaimReader {
   constructor(private readonly state: NodeState) {}
@@ -37,10 +38,6 @@ export class StateReader implements ClaimReader {
   devices(): DeviceUse[] {
     const { hardware, ledger } = this.state;
     return hardware.list(ledger.devicesInUse()).map((device) => ({ device, allocated: ledger.allocated(device.name) }));
-  }
-
-  podHoldsClaim(podUid: string): boolean {
-    return this.state.cache.ofPod(podUid).size > 0;
   }
 
   standingOf(podUid: string): PodStanding {
@@ -88,10 +85,7 @@ export class StateReader implements ClaimReader {
   #sharedAgainstItsKind({ info }: Entry): Finding | undefined {
     if (info.pods.length < 2) return undefined;
     const { cluster, resources } = this.state.ports;
-    const exclusive = resources.find(
-      ({ name, sharedByPods }) =>
-        !sharedByPods && info.grants.some((grant) => grant.resource === name && !grant.adminAccess),
-    );
+    const exclusive = exclusiveResourceOf(info, resources);
     const pods = info.pods.filter(({ uid }) => cluster.pod(uid)?.finished === false).map(({ name }) => name);
     if (!exclusive || pods.length < 2) return undefined;
     return {

@@ -1,28 +1,25 @@
 // The commands as users run them: real processes, files, pipes and exit statuses.
-import { spawnSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { build } from "esbuild";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { encodeRecord, seal } from "../checkpoint/codec.ts";
 import { lockState } from "../checkpoint/state-lock.ts";
-import { sampleDraFile, signedFile } from "../state-files/sample-files.ts";
+import { sampleDraFile, signedFile } from "../state-files/testing/sample-files.ts";
 
 const root = fs.mkdtempSync(join(tmpdir(), "checkpoint-cli-"));
 const OLD_CPU = '{"policyName":"none","defaultCpuSet":"","checksum":3242152201}';
 
-beforeAll(async () => {
-  const banner = { js: 'import{createRequire as r}from"node:module";const require=r(import.meta.url);' };
-  const output = { outdir: join(root, "dist"), outExtension: { ".js": ".mjs" }, splitting: true, format: "esm" };
-  await build({ entryPoints: ["src/cli/main.ts"], bundle: true, platform: "node", banner, ...output });
+beforeAll(() => {
+  execFileSync(process.execPath, ["--import", "tsx", "scripts/bundle.ts", join(root, "dist")]);
 }, 120_000);
 afterAll(() => fs.rmSync(root, { recursive: true }));
 
 function checkpoint(args, input?) {
   // No kubeconfig or node name of the person who runs the tests comes along.
   const options = { input, encoding: "utf8", env: { PATH: process.env.PATH, HOME: root } };
-  return spawnSync(process.execPath, [join(root, "dist/main.mjs"), "checkpoint", ...args], options);
+  return spawnSync(process.execPath, [join(root, "dist/nodealloc.js"), "checkpoint", ...args], options);
 }
 
 function json(args, input?) {

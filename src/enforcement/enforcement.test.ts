@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs
 import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { ContainerState } from "../generated/nri_pb.ts";
-import { GRANTED_BYTES, sandbox, TestNode } from "./test-node.ts";
+import { GRANTED_BYTES, sandbox, TestNode } from "./testing/test-node.ts";
 
 let node: TestNode;
 

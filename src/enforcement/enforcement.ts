@@ -1,4 +1,5 @@
 /** Joins the claim cache, CDI, NRI and each resource's Enforcer. It knows no resource by name. */
+
 import type { ClaimInfo } from "../claims/claim-info.ts";
 import type { ClaimReader, HeldClaim } from "../claims/claim-reader.ts";
 import type { Verdict } from "../claims/enforcer.ts";
@@ -6,6 +7,7 @@ import type { Notify } from "../claims/notice.ts";
 import type { Effects } from "../claims/ports.ts";
 import type { EnforcementMode, Resource } from "../claims/resource.ts";
 import { NodeallocError } from "../errors.ts";
+import { Listeners } from "../listeners.ts";
 import type { Logger } from "../logger.ts";
 import { ClaimFiles } from "../runtime/cdi/claim-files.ts";
 import { AgentGate } from "../runtime/cdi/gates.ts";
@@ -66,7 +68,7 @@ export function createEnforcement(options: EnforcementOptions): Enforcement {
 }
 
 class NodeEnforcement implements Enforcement {
-  readonly #listeners = new Set<(claimUid?: string) => void>();
+  readonly #listeners: Listeners<(claimUid?: string) => void>;
   readonly #lock = new KeyedLock();
   readonly #files: ClaimFiles;
   readonly #effects: ClaimEffects;
@@ -82,6 +84,7 @@ class NodeEnforcement implements Enforcement {
 
   constructor(private readonly options: EnforcementOptions) {
     const { mode, resources, stateDir, nriSocket, notify, log, connectingMs = 10_000 } = options;
+    this.#listeners = new Listeners(log);
     this.#files = new ClaimFiles(options);
     this.#effects = new ClaimEffects({ mode, resources, files: this.#files, lock: this.#lock, log });
     this.#pods = new PodTable(resources);
@@ -168,8 +171,7 @@ class NodeEnforcement implements Enforcement {
   }
 
   subscribe(listener: (claimUid?: string) => void): () => void {
-    this.#listeners.add(listener);
-    return () => this.#listeners.delete(listener);
+    return this.#listeners.add(listener);
   }
 
   async sweep(): Promise<readonly string[]> {
@@ -211,14 +213,7 @@ class NodeEnforcement implements Enforcement {
   }
 
   #announce(claimUid?: string): void {
-    for (const listener of [...this.#listeners]) {
-      try {
-        listener(claimUid);
-      } catch (err) {
-        // We may be inside a runtime request, which must not fail for a listener's sake.
-        this.options.log.error({ claimUid, err }, "a listener to enforcement failed");
-      }
-    }
+    this.#listeners.each((listener) => listener(claimUid));
   }
 }
 

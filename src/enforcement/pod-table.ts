@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
-import { type ClaimInfo, chargedGrants } from "../claims/claim-info.ts";
+import type { ClaimInfo } from "../claims/claim-info.ts";
 import type { Sandbox, Verdict } from "../claims/enforcer.ts";
 import type { Resource } from "../claims/resource.ts";
+import { exclusiveResourceOf } from "../claims/resource.ts";
 import { qualifiedName } from "../names.ts";
 import { RunningPod } from "./running-pod.ts";
 
@@ -80,9 +81,7 @@ export class PodTable {
     for (const claim of claims) {
       const [holder] = this.#users.get(claim.uid) ?? [];
       if (!holder || holder === pod) continue;
-      const exclusive = this.resources.find(
-        ({ name, sharedByPods }) => !sharedByPods && chargedGrants(claim, name).length > 0,
-      );
+      const exclusive = exclusiveResourceOf(claim, this.resources);
       if (exclusive) {
         return (
           `claim ${qualifiedName(claim)} is in use by pod ${qualifiedName(holder.sandbox.pod)}, and a ` +

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { GRANTED_BYTES, sandbox, TestNode } from "./test-node.ts";
+import { GRANTED_BYTES, sandbox, TestNode } from "./testing/test-node.ts";
 
 let node: TestNode;
 

@@ -1,12 +1,12 @@
 import { type ClientHttp2Stream, constants, type IncomingHttpHeaders } from "node:http2";
 import { setTimeout as sleep } from "node:timers/promises";
+import { Listeners } from "../listeners.ts";
 import type { Logger } from "../logger.ts";
 import { ApiError, errorFromResponse, hasStatus, noAnswer, unlessMissing } from "./api-error.ts";
 import { Backoff } from "./backoff.ts";
 import type { Connection } from "./connection.ts";
 import { ConnectionPool } from "./connection-pool.ts";
 import type { Credentials } from "./credentials.ts";
-import { Listeners } from "./listeners.ts";
 import { type Query, USER_AGENT, withQuery } from "./paths.ts";
 import { DEFAULT_TIMING, type Timing } from "./timing.ts";
 import { type ApiStats, Traffic } from "./traffic.ts";

@@ -1,13 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
 import type { V1AllocatedDeviceStatus } from "@kubernetes/client-node";
 import type { ObjectRef } from "../claims/cluster.ts";
+import { timestamp } from "../json-values.ts";
 import type { Logger } from "../logger.ts";
 import { DRIVER, qualifiedName } from "../names.ts";
 import type { ApiClient } from "./api-client.ts";
 import { hasStatus, unlessMissing } from "./api-error.ts";
 import { failure, type Health, HealthSource } from "./health.ts";
 import { claimsIn, objectPath } from "./paths.ts";
-import { type Wire, type WireClaim, wireTime } from "./wire.ts";
+import type { Wire, WireClaim } from "./wire.ts";
 import { WriteLoop } from "./write-loop.ts";
 
 export interface DeviceCondition {
@@ -111,7 +112,7 @@ export class ClaimStatusWriter extends HealthSource {
     for (let attempt = 1; ; attempt++) {
       const claim = await this.client.find<WireClaim>(path, { signal });
       if (claim?.metadata.uid !== uid) return;
-      const entries = withConditions(claim, devices, wireTime(Date.now()));
+      const entries = withConditions(claim, devices, timestamp(Date.now()));
       if (isDeepStrictEqual(entries, claim.status?.devices ?? [])) return;
       // The patch replaces the whole list, so the version guards other drivers' entries.
       const patch = {

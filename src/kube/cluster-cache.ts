@@ -1,6 +1,7 @@
 import type { ClaimView, Cluster, ClusterListener, ObjectName, PodView } from "../claims/cluster.ts";
 import { claimNamesOf } from "../claims/pod-uses.ts";
 import { messageOf, NodeallocError } from "../errors.ts";
+import { Listeners } from "../listeners.ts";
 import type { Logger } from "../logger.ts";
 import { qualifiedName } from "../names.ts";
 import type { ApiClient } from "./api-client.ts";
@@ -8,7 +9,6 @@ import { toClaimView } from "./claim-view.ts";
 import { ClaimWatches } from "./claim-watches.ts";
 import { DRA_UNAVAILABLE, failure, type Health, HealthSource, starting, type WatchState } from "./health.ts";
 import { ListWatch } from "./list-watch.ts";
-import { Listeners } from "./listeners.ts";
 import { claimsIn, objectPath, PODS, podsIn, selecting } from "./paths.ts";
 import { toPodView } from "./pod-view.ts";
 import type { WireClaim, WireList, WireObject, WirePod } from "./wire.ts";

@@ -1,12 +1,12 @@
 import { randomBytes } from "node:crypto";
 import type { Notice, Notify } from "../claims/notice.ts";
+import { timestamp } from "../json-values.ts";
 import type { Logger } from "../logger.ts";
 import { DRIVER } from "../names.ts";
 import type { ApiClient } from "./api-client.ts";
 import { hasStatus } from "./api-error.ts";
 import type { NodeWatch } from "./node-watch.ts";
 import { eventsIn, objectPath } from "./paths.ts";
-import { wireTime } from "./wire.ts";
 import { WriteLoop } from "./write-loop.ts";
 
 export interface EventLimits {
@@ -145,7 +145,7 @@ export class EventRecorder {
     const { client, node } = this.options;
     const { type, reason, message, pod } = series.notice;
     const events = eventsIn(pod?.namespace ?? "default");
-    const progress = { count: series.count, lastTimestamp: wireTime(series.lastAt) };
+    const progress = { count: series.count, lastTimestamp: timestamp(series.lastAt) };
     const update = (): Promise<unknown> => client.send("PATCH", objectPath(events, series.name), progress, { signal });
     const event = {
       metadata: { name: series.name },
@@ -158,7 +158,7 @@ export class EventRecorder {
       source: { component: DRIVER, host: node.name },
       reportingComponent: DRIVER,
       reportingInstance: node.name,
-      firstTimestamp: wireTime(series.firstAt),
+      firstTimestamp: timestamp(series.firstAt),
       ...progress,
     };
     const create = (): Promise<unknown> => client.send("POST", events, event, { signal });

@@ -1,7 +1,7 @@
 import { messageOf } from "../errors.ts";
+import { Listeners } from "../listeners.ts";
 import type { Logger } from "../logger.ts";
 import { ApiError } from "./api-error.ts";
-import { Listeners } from "./listeners.ts";
 
 /** How one part's dealings with the API server stand. It holds no clock, so it can go into a condition. */
 export interface Health {

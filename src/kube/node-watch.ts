@@ -1,7 +1,7 @@
+import { Listeners } from "../listeners.ts";
 import type { Logger } from "../logger.ts";
 import type { ApiClient } from "./api-client.ts";
 import { failure, type Health, nodeMissing, starting } from "./health.ts";
-import { Listeners } from "./listeners.ts";
 import { ObjectWatch } from "./object-watch.ts";
 import { NODES } from "./paths.ts";
 import type { WireNode, WireObject } from "./wire.ts";

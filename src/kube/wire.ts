@@ -29,11 +29,6 @@ export type WireNode = Stored<V1Node>;
 export type WireClaim = Stored<ResourceV1ResourceClaim>;
 export type WireSlice = Stored<V1ResourceSlice>;
 
-/** A time as the API server stores it, in whole seconds. */
-export function wireTime(milliseconds: number): string {
-  return new Date(milliseconds).toISOString().replace(/\.\d+Z$/, "Z");
-}
-
 /** Reads a quantity of someone else's writing. The server accepts `1e200`, which must not make an object unreadable. */
 export function wireAmount(text: string): bigint {
   if (/^\d{61}|^[\d.]+e\+?\d{3}/i.test(text)) return INT64_MAX;

@@ -1,12 +1,13 @@
 // Asks kubelet which devices of device plugins exist, and which containers hold them.
-import { Client, credentials, type MethodDefinition } from "@grpc/grpc-js";
+
+import { Client, credentials } from "@grpc/grpc-js";
 import {
   type AllocatableResourcesResponse,
   type ContainerDevices,
   type ListPodResourcesResponse,
   PodResourcesLister,
 } from "../generated/pod_resources_pb.ts";
-import { grpcDefinition } from "../grpc-binding.ts";
+import { callUnary, grpcDefinition } from "../grpc-binding.ts";
 
 const METHODS = grpcDefinition(PodResourcesLister);
 const DEADLINE_MS = 10_000;
@@ -34,9 +35,15 @@ export async function readPodResources(socketPath: string, signal: AbortSignal):
     "grpc.use_local_subchannel_pool": 1,
     "grpc.max_receive_message_length": MAX_REPLY_BYTES,
   });
+  const bounds = { timeoutMs: DEADLINE_MS, signal };
   try {
-    const { devices } = await ask<AllocatableResourcesResponse>(client, "getAllocatableResources", signal);
-    const { podResources } = await ask<ListPodResourcesResponse>(client, "list", signal);
+    const { devices } = await callUnary<AllocatableResourcesResponse>(
+      client,
+      METHODS.getAllocatableResources,
+      {},
+      bounds,
+    );
+    const { podResources } = await callUnary<ListPodResourcesResponse>(client, METHODS.list, {}, bounds);
     const assignments = podResources.flatMap(({ namespace, name: pod, containers }) =>
       containers.flatMap((container) =>
         Array.from(byResource(container.devices), ([resource, ids]) => {
@@ -58,19 +65,4 @@ function byResource(groups: readonly ContainerDevices[]): Map<string, Set<string
     merged.set(resourceName, ids);
   }
   return merged;
-}
-
-function ask<Reply>(client: Client, name: keyof typeof PodResourcesLister.method, signal: AbortSignal): Promise<Reply> {
-  signal.throwIfAborted();
-  const { path, requestSerialize, responseDeserialize } = METHODS[name] as MethodDefinition<object, Reply>;
-  return new Promise((resolve, reject) => {
-    const cancel = () => call.cancel();
-    const options = { deadline: Date.now() + DEADLINE_MS };
-    const call = client.makeUnaryRequest(path, requestSerialize, responseDeserialize, {}, options, (error, reply) => {
-      signal.removeEventListener("abort", cancel);
-      if (reply) resolve(reply);
-      else reject(error);
-    });
-    signal.addEventListener("abort", cancel);
-  });
 }

@@ -1,4 +1,4 @@
-import { type CpuRange, MAX_CPUS, parseCpuList, parseCpuRanges } from "./cpu-list.ts";
+import { type CpuRange, MAX_CPUS, parseCpuList, parseCpuRanges } from "../cpu-list.ts";
 import type { CpuAssignment, CpuState, State } from "./reading.ts";
 
 /** `BestEffort` exists on Windows only. */

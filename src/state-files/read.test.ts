@@ -3,7 +3,7 @@ import { crc32 } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { reformatJson } from "./go/json-reader.ts";
 import { readStateFile } from "./read.ts";
-import { sampleDraFile, signedFile } from "./sample-files.ts";
+import { sampleDraFile, signedFile } from "./testing/sample-files.ts";
 
 const read = (text, kind?) => readStateFile(Buffer.from(text), kind);
 const fixtures = new URL("fixtures/", import.meta.url);

@@ -66,6 +66,11 @@ export class StateFile {
     return this.kind ? LAYOUTS[this.kind] : [];
   }
 
+  /** In the order of `generations`. */
+  layoutsOf(generations: readonly string[]): Layout[] {
+    return generations.flatMap((name) => this.layouts.filter(({ generation }) => generation === name));
+  }
+
   /** How the file is wrapped, by the tests that kubelet makes. */
   get wrapping(): Layout["wrapping"] {
     if (this.kind === "dra") return this.root.has("data") ? "envelope" : "struct";

@@ -1,4 +1,3 @@
-import type { Finding } from "../claims/device.ts";
 import { formatQuantity } from "../quantity.ts";
 import { deviceKey, type Holding, type SurveyedClaim } from "./claim-survey.ts";
 import type { SurveyedDevice } from "./device-survey.ts";
@@ -6,12 +5,6 @@ import type { Flag } from "./flags.ts";
 import type { StatusInputs } from "./inputs.ts";
 import type { ClaimDeviceStatus, ClaimStatus } from "./schema.ts";
 import { clip, mapRecord, problemOf, sortedBy } from "./stable-form.ts";
-
-/** For the states that are a problem in themselves, when the cache gives no finding of its own. */
-const STATE_PROBLEMS: Partial<Record<ClaimStatus["state"], Finding>> = {
-  Stale: { reason: "Stale", message: "Its allocation has gone or changed since it was prepared." },
-  Orphaned: { reason: "Orphaned", message: "Nothing uses it. It will be released after the grace period." },
-};
 
 export function claimStatuses(
   claims: readonly SurveyedClaim[],
@@ -26,7 +19,7 @@ export function claimStatuses(
   return claims.map(({ uid, namespace, name, state, pods, holdings, held, troubled }) => {
     const verdict = held && managed?.verdictOf(uid);
     const problems = [
-      held?.problem ?? STATE_PROBLEMS[state],
+      held?.problem,
       troubled?.problem,
       verdict?.enforced === false ? verdict : undefined,
       ...sortedBy(flagsByUid.get(uid) ?? [], (flag) => [flag.reason]),

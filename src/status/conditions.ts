@@ -1,9 +1,10 @@
 import type { Finding } from "../claims/device.ts";
+import { timestamp } from "../json-values.ts";
 import { qualifiedName } from "../names.ts";
 import { canJudge, FLAG_REASONS, FLAGS, type Flag, type FlagReason } from "./flags.ts";
 import { type ConditionInput, hasNoStateFiles, knowsKubeletClaims, type StatusInputs } from "./inputs.ts";
 import type { ConditionStatus } from "./schema.ts";
-import { clip, listSome, sortedBy, timestamp } from "./stable-form.ts";
+import { clip, listSome, sortedBy } from "./stable-form.ts";
 
 export type Condition = Omit<ConditionStatus, "lastTransitionTime">;
 
@@ -13,7 +14,7 @@ type Outcome = Omit<ConditionInput, "type">;
 export function conditionsOf(inputs: StatusInputs, flags: readonly Flag[], findings: readonly Finding[]): Condition[] {
   const sources = kubeletOutcome(inputs);
   const plain: ConditionInput[] = [
-    { type: "Ready", ...readyOutcome(inputs, sources) },
+    ...(inputs.managed ? [] : [{ type: "Ready", ...observerReadiness(inputs, sources) }]),
     { ...inputs.clusterHealth, type: "ClusterViewCurrent" },
     { type: "KubeletStateReadable", ...sources },
     ...(inputs.managed ? [{ type: "ResourcesAvailable", ...findingsOutcome(findings) }] : []),
@@ -46,8 +47,7 @@ export function isFlagCondition({ type }: Condition): boolean {
   return FLAG_REASONS.some((reason) => FLAGS[reason].condition === type);
 }
 
-function readyOutcome({ mode, clusterHealth, kubelet }: StatusInputs, sources: Outcome): Outcome {
-  if (mode === "manage") return { ok: false, reason: "Starting", message: "The agent is starting." };
+function observerReadiness({ clusterHealth, kubelet }: StatusInputs, sources: Outcome): Outcome {
   if (!clusterHealth.ok) return clusterHealth;
   if (!knowsKubeletClaims(kubelet)) return sources;
   return { ok: true, reason: "Observing", message: "The agent follows kubelet's claims, and grants nothing." };

@@ -1,6 +1,9 @@
 // Works out each device's use: from our ledger for ours, and from slices and claims for all others.
+
+import { excess } from "../arithmetic.ts";
 import type { DeviceUse } from "../claims/claim-reader.ts";
 import type { Finding } from "../claims/device.ts";
+import { NUMA_NODE } from "../claims/device.ts";
 import { DRIVER, qualifiedName } from "../names.ts";
 import { formatQuantity, type Unit } from "../quantity.ts";
 import { type DeviceId, deviceKey, type Holding, type SurveyedClaim } from "./claim-survey.ts";
@@ -27,7 +30,7 @@ interface Use {
 }
 
 export function freeOf({ allocatable, allocated }: Figures): bigint {
-  return allocatable > allocated ? allocatable - allocated : 0n;
+  return excess(allocatable, allocated);
 }
 
 export function capacityStatus(figures: Figures): CapacityStatus {
@@ -91,7 +94,7 @@ function fromLedger(id: DeviceId, { device, allocated }: DeviceUse, use: Use | u
   const figures = mapRecord(device.capacities, ({ unit, total, systemReserved, allocatable }, name) => {
     return { unit, total, systemReserved, allocatable, allocated: allocated[name] ?? 0n };
   });
-  const { type, "resource.kubernetes.io/numaNode": numaNode } = device.attributes;
+  const { type, [NUMA_NODE]: numaNode } = device.attributes;
   const claims = use?.claimUids.size ?? 0;
   const faults = device.fault === undefined ? [] : [problemOf({ reason: "DeviceFault", message: device.fault })];
   const problems = [...faults, ...overcommitment(figures)];

@@ -220,7 +220,7 @@ describe("our own claims", () => {
     const status = settled({
       conditions: [{ type: "Ready", ok: true, reason: "Registered", message: "" }],
       managed: managing({
-        claims: [held("a", "p", "Orphaned")],
+        claims: [{ ...held("a", "p", "Orphaned"), problem: { reason: "Orphaned", message: "forgotten" } }],
         troubled: [{ uid: "uid-b", namespace: "ns", name: "b", state: "Refused", pods: [], problem }],
         findings: [{ reason: "KubeletOwnsMemory", message: "Static" }],
       }),

@@ -1,7 +1,7 @@
 // The same facts must give the same JSON, also after a trip through the API server, or an idle node would write.
 import type { Finding } from "../claims/device.ts";
 
-export const MAX_MESSAGE_LENGTH = 1024;
+const MAX_MESSAGE_LENGTH = 1024;
 
 /** A copy in order of `keyOf`, by code unit, so that the locale has no say. */
 export function sortedBy<T>(items: Iterable<T>, keyOf: (item: T) => readonly (string | undefined)[]): T[] {
@@ -23,11 +23,6 @@ export function clip(message: string): string {
 
 export function problemOf({ reason, message }: Finding): Finding {
   return { reason, message: clip(message) };
-}
-
-/** RFC 3339 in whole seconds, as Kubernetes writes times. */
-export function timestamp(milliseconds: number): string {
-  return new Date(milliseconds).toISOString().replace(/\.\d+Z$/, "Z");
 }
 
 /** The first few in order, and a count of the rest. */

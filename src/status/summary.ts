@@ -1,4 +1,5 @@
 // The figures of the printer columns.
+import { sum } from "../arithmetic.ts";
 import { DRIVER } from "../names.ts";
 import { formatRounded, parseQuantity, type Unit } from "../quantity.ts";
 import { type Condition, isFlagCondition } from "./conditions.ts";
@@ -10,8 +11,6 @@ interface Usage {
   readonly used: bigint;
   readonly allocatable: bigint;
 }
-
-const sum = (values: readonly bigint[]) => values.reduce((total, value) => total + value, 0n);
 
 export function summarize(
   claims: readonly ClaimStatus[],

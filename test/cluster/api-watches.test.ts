@@ -66,6 +66,37 @@ test("the cache follows this node's pods and their claims, and tells only of rea
   await until("no claim to be watched", () => proxy.watches.size === 1);
 });
 
+async function reservedForItsOwner(namespace) {
+  const { uid } = (await namespace.apply(pod("owner", { node: "none" }))).metadata;
+  const owned = claim("owned", requests);
+  owned.metadata.ownerReferences = [{ apiVersion: "v1", kind: "Pod", name: "owner", uid, controller: true }];
+  await namespace.apply(owned);
+  const allocation = { devices: { results: [{ request: "r", driver: "any.example.com", pool: "p", device: "d" }] } };
+  const reservedFor = [{ resource: "pods", name: "owner", uid }];
+  await namespace.patch("ResourceClaim", "owned/status", { status: { allocation, reservedFor } });
+}
+
+test("a claim that is reserved for its owner is read at once, and only its watch waits", async () => {
+  const { namespace, cache, named, proxy } = await watching({ unhurriedMs: 600_000 });
+  await reservedForItsOwner(namespace);
+  cache.follow(named("owned"));
+  await until("the owned claim", () => cache.claim(named("owned")));
+  cache.follow(named("shared"));
+  await namespace.apply(claim("shared", requests));
+  await until("the other claim's watch", () => cache.claim(named("shared")) && proxy.watches.size >= 2);
+  expect(proxy.watches.size).toBe(2);
+});
+
+test("a watch that has waited brings what happened meanwhile, with no second list", async () => {
+  const { namespace, cache, named, proxy } = await watching({ unhurriedMs: 1000 });
+  await reservedForItsOwner(namespace);
+  cache.follow(named("owned"));
+  await until("the owned claim", () => cache.claim(named("owned")));
+  await namespace.delete("ResourceClaim", "owned");
+  await until("the claim to go", () => cache.claim(named("owned")) === null);
+  expect(proxy.requests.filter(({ path, watch }) => path.endsWith("/resourceclaims") && !watch)).toHaveLength(1);
+});
+
 test("260 claims are watched at once, and claims of other nodes cost nothing", async () => {
   const { namespace, cache, client, localPod, named, proxy } = await watching();
   const claims = range(260).map((n) => claim(`c${n}`, requests));

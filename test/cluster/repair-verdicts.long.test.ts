@@ -3,7 +3,7 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { FILE_NAMES } from "../../src/state-files/reading.ts";
-import { sampleDraFile, signedFile } from "../../src/state-files/sample-files.ts";
+import { sampleDraFile, signedFile } from "../../src/state-files/testing/sample-files.ts";
 import { cluster, run } from "../harness/index.ts";
 import { condaPrograms } from "../harness/tools.ts";
 import { LONE_KUBELET_DIR, startLoneKubelet, startLoneRuntime } from "./repair/lone-kubelet.ts";

@@ -82,6 +82,17 @@ describe("what tc can list", () => {
     expect(await taken.net.state()).toBe(before);
   });
 
+  test("under bestEffort, a pod that cannot be capped one way keeps its cap the other way", async () => {
+    await lab.call("restart", { enforcement: "bestEffort" });
+    const pod = await lab.pod([both()]);
+    await pod.net.sh("tc qdisc add dev eth0 root handle 1: pfifo");
+    await lab.node.sh(acceptAll(pod.link));
+    await expect(lab.call("apply", pod.spec)).rejects.toThrow(/egress 20M is not capped/);
+    const [ingress] = await lab.rates({ pod, direction: "ingress" });
+    expectCapped(ingress, 20);
+    await lab.call("restart");
+  });
+
   test("a claim that is capped inside one pod takes no other until that one has gone", async () => {
     const shared = both();
     const [first, second] = [await lab.pod([shared]), await lab.pod([shared])];

@@ -103,7 +103,7 @@ describe("prepare ahead", () => {
     const pod = api().schedule("d0", 1n);
     await world.settle();
     expect(held(pod).state).toBe("Reserved");
-    expect(reader().podHoldsClaim(pod.uid)).toBe(true);
+    expect(reader().standingOf(pod.uid).claims).not.toHaveLength(0);
     const call = prepare(pod);
     await failing("api");
     expect([call.outcome, held(pod).state]).toEqual(["ok", "Prepared"]);

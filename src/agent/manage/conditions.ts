@@ -7,12 +7,7 @@ function condition(type: string, ok: boolean, reason: string, message: string): 
   return { type, ok, reason, message };
 }
 
-export function readyCondition(
-  registration: PluginServer["registration"],
-  socket: string,
-  stopping: boolean,
-): ConditionInput {
-  if (stopping) return condition("Ready", false, "Stopped", "The agent has stopped");
+export function readyCondition(registration: PluginServer["registration"], socket: string): ConditionInput {
   if (!registration) {
     const message = `Kubelet has not yet answered on ${socket}; if this lasts, check that it runs and that --kubelet-dir is its root`;
     return condition("Ready", false, "AwaitingKubelet", message);

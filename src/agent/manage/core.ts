@@ -1,36 +1,28 @@
 import { RecordStore } from "../../checkpoint/record-store.ts";
 import { ClaimManager } from "../../claims/claim-manager.ts";
 import { systemClock } from "../../claims/clock.ts";
-import type { Notify } from "../../claims/notice.ts";
 import { createEnforcement, type Enforcement } from "../../enforcement/enforcement.ts";
-import { EventRecorder } from "../../kube/event-recorder.ts";
 import { DRIVER } from "../../names.ts";
 import type { Config } from "../config/schema.ts";
 import type { AgentContext } from "../context.ts";
-import { createKubeletMirror, type KubeletMirror } from "../reporting/kubelet-mirror.ts";
+import { type SharedParts, startSharedParts } from "../reporting/shared-parts.ts";
 import { createResources } from "../resources.ts";
 import { ClaimRecords } from "./claim-records.ts";
 import { Discovery } from "./discovery.ts";
 import { addRecoveryMetrics, checkpointMetrics } from "./manage-metrics.ts";
 
-export interface Core {
+export interface Core extends SharedParts {
   readonly manager: ClaimManager;
   readonly records: ClaimRecords;
   readonly discovery: Discovery;
   readonly enforcement: Enforcement;
-  readonly mirror: KubeletMirror;
-  readonly notify: Notify;
 }
 
 /** Gives the claim cache its ports, restores it and starts enforcing. Nothing here waits for the API server. */
 export async function startCore(context: AgentContext, config: Config, cordoned: boolean): Promise<Core> {
-  const { options, lifetime, log, api, cluster, node, registry } = context;
-  const { nodeName, kubeletDir, stateDir, cdiDir, nriSocket } = options;
-  const { notify } = lifetime.run(new EventRecorder({ client: api, node, logger: log }));
-  const mirror = createKubeletMirror({ kubeletDir, log });
-  lifetime.defer(() => mirror.stop());
-  await mirror.start();
-
+  const { options, lifetime, log, cluster, registry } = context;
+  const { nodeName, stateDir, cdiDir, nriSocket } = options;
+  const { notify, mirror } = await startSharedParts(context);
   const resources = createResources(config, options, {
     kubeletOwnsMemory: () => mirror.memoryPolicyIsStatic(),
     notify,

@@ -54,28 +54,16 @@ export class Driver {
   }
 
   async start(): Promise<void> {
-    const { options, lifetime, log, api, cluster, node, registry } = this.context;
-    const { manager, enforcement, mirror, notify, discovery, records } = this.core;
-    const reporting = startReporting({
-      nodeName: options.nodeName,
-      flagGraceMs: this.config.mirror.gracePeriod,
-      mode: "manage",
-      api,
-      cluster,
-      node,
-      notify,
-      log,
-      mirror,
-      registry,
+    const { lifetime } = this.context;
+    const { manager, enforcement, discovery, records } = this.core;
+    const reporting = startReporting(this.context, this.core, {
+      claims: manager.reader,
+      verdictOf: (uid) => enforcement.verdictOf(uid),
+      findings: () => [...discovery.findings, ...records.changes()],
       conditions: () => {
         const conditions = this.#conditions();
         this.#shownConditions = JSON.stringify(conditions);
         return conditions;
-      },
-      managed: {
-        claims: manager.reader,
-        verdictOf: (uid) => enforcement.verdictOf(uid),
-        findings: () => [...discovery.findings, ...records.changes()],
       },
     });
     this.#statusChanged = () => reporting.changed();
@@ -145,7 +133,7 @@ export class Driver {
     const { ready, reason, message } = enforcement.availability();
     const { withheld } = this.#offer;
     return [
-      readyCondition(this.#plugin.registration, this.sockets.registration, this.context.lifetime.signal.aborted),
+      readyCondition(this.#plugin.registration, this.sockets.registration),
       { type: "SlicesPublished", ...(withheld ? { ok: false, ...withheld } : this.#slices.health) },
       { type: "EnforcementAvailable", ok: ready, reason, message },
       checkpointCondition(records, manager),

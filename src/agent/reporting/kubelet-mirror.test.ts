@@ -1,4 +1,4 @@
-import { mkdir, mkdtemp, rename, rm, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, rename, rm, utimes, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
@@ -49,6 +49,19 @@ test("follows 100 renames with far fewer readings, then the removal", async () =
   await rm(join(dir, DRA));
   await until(() => expect([mirror.sources().dra.health, names()]).toEqual(["Missing", undefined]));
   expect(await mirror.readOurClaims()).toBeUndefined();
+});
+
+test("claims that kubelet has only reordered keep the time of their last change", async () => {
+  const { dir, mirror, replace } = await setUp();
+  const rewriteAt = async (seconds, names) => {
+    await replace(DRA, writeDraFile(names.map((name) => claim(name))));
+    await utimes(join(dir, DRA), seconds, seconds);
+    await mirror.readOurClaims();
+    return mirror.sources().dra.content.changedAt;
+  };
+  expect(await rewriteAt(1, ["a", "b"])).toBe(1000);
+  expect(await rewriteAt(2, ["b", "a"])).toBe(1000);
+  expect(await rewriteAt(3, ["b"])).toBe(3000);
 });
 
 test("a rewrite with the same bytes changes nothing", async () => {

@@ -1,7 +1,9 @@
 // Follows kubelet's three state files and its pod-resources socket. It only ever reads.
+
 import { type FSWatcher, watch } from "node:fs";
 import { basename } from "node:path";
 import type { KubeletClaim, ReadKubeletClaims } from "../../claims/ports.ts";
+import { Listeners } from "../../listeners.ts";
 import type { Logger } from "../../logger.ts";
 import { DRIVER } from "../../names.ts";
 import type { DraClaim } from "../../state-files/reading.ts";
@@ -45,7 +47,7 @@ export function createKubeletMirror({ kubeletDir, log }: { kubeletDir: string; l
   const memory = new StateFileSource(kubeletDir, "memory");
   const cpu = new StateFileSource(kubeletDir, "cpu");
   const devicePlugins = new DevicePluginSource(kubeletDir, stopping.signal);
-  const listeners = new Set<() => void>();
+  const listeners = new Listeners(log);
   const tried = new Set<string>();
   let watcher: FSWatcher | undefined;
   let watchFailed = false;
@@ -68,7 +70,7 @@ export function createKubeletMirror({ kubeletDir, log }: { kubeletDir: string; l
     const { health, message, content } = reader.source;
     const healthChanged = health !== before.health || message !== before.message;
     if (healthChanged) logHealth(reader, log);
-    if (healthChanged || content !== before.content) for (const listener of listeners) listener();
+    if (healthChanged || content !== before.content) listeners.each((listener) => listener());
   }
 
   const draTask = follow(dra);
@@ -114,10 +116,7 @@ export function createKubeletMirror({ kubeletDir, log }: { kubeletDir: string; l
       return dra.verified && !stopping.signal.aborted ? dra.source.content?.state.claims.flatMap(ourPartOf) : undefined;
     },
     podsChanged: () => socketTask.runWithin(ADMISSION_MS),
-    subscribe(listener) {
-      listeners.add(listener);
-      return () => void listeners.delete(listener);
-    },
+    subscribe: (listener) => listeners.add(listener),
   };
 }
 

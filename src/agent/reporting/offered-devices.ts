@@ -1,4 +1,5 @@
 // Reads the devices that this node's ResourceSlices offer, whichever driver wrote them.
+import { NUMA_ATTRIBUTES } from "../../claims/device.ts";
 import type { WireSlice } from "../../kube/wire.ts";
 import { DRIVER } from "../../names.ts";
 import { parseQuantity } from "../../quantity.ts";
@@ -13,7 +14,6 @@ export interface SliceView {
   readonly devices: readonly OfferedDevice[];
 }
 
-const NUMA_ATTRIBUTES = ["resource.kubernetes.io/numaNode", "dra.net/numaNode"];
 const MAX_INT32 = 2 ** 31 - 1;
 
 export function toSliceView({ spec: { driver, pool, devices = [] } }: WireSlice): SliceView {

@@ -1,13 +1,10 @@
 // Keeps the NodeAllocation, the flags' Events and the state gauges in step with the node, in both modes.
-import type { Registry } from "prom-client";
+
 import type { ClaimReader } from "../../claims/claim-reader.ts";
 import type { Notify } from "../../claims/notice.ts";
-import type { ApiClient } from "../../kube/api-client.ts";
-import type { ClusterCache } from "../../kube/cluster-cache.ts";
 import { failure, type Health, starting } from "../../kube/health.ts";
 import { ListWatch } from "../../kube/list-watch.ts";
 import { NodeAllocationWriter } from "../../kube/node-allocation-writer.ts";
-import type { NodeWatch } from "../../kube/node-watch.ts";
 import { SLICES, selecting } from "../../kube/paths.ts";
 import type { Logger } from "../../logger.ts";
 import { qualifiedName } from "../../names.ts";
@@ -16,10 +13,11 @@ import type { Flag } from "../../status/flags.ts";
 import type { ConditionInput, Managed } from "../../status/inputs.ts";
 import { type Report, toStatus } from "../../status/report.ts";
 import type { NodeAllocationStatus } from "../../status/schema.ts";
+import type { AgentContext } from "../context.ts";
 import { CoalescedTask } from "./coalesced-task.ts";
 import { registerGauges } from "./gauges.ts";
-import type { KubeletMirror } from "./kubelet-mirror.ts";
 import { offeredDevices, toSliceView } from "./offered-devices.ts";
+import type { SharedParts } from "./shared-parts.ts";
 
 /** How long the first write waits for the sources, so that a restart does not blank the object. */
 const WARM_UP_MS = 10_000;
@@ -29,33 +27,24 @@ const LAST_WRITE_MS = 3000;
 
 const STOPPED: ConditionInput = { type: "Ready", ok: false, reason: "Stopped", message: "The agent has stopped." };
 
-export interface ReportingOptions {
-  readonly nodeName: string;
-  readonly mode: NodeAllocationStatus["mode"];
-  readonly api: ApiClient;
-  readonly cluster: ClusterCache;
-  readonly node: NodeWatch;
-  readonly notify: Notify;
-  readonly log: Logger;
-  readonly mirror: KubeletMirror;
-  readonly registry: Registry;
-  readonly conditions: () => readonly ConditionInput[];
-  /** Absent in observe mode. */
-  readonly managed?: (Managed & { readonly claims: ClaimReader }) | undefined;
-  /** How long a suspicion must last to be flagged. */
-  readonly flagGraceMs: number;
+/** What only an agent that grants can tell. */
+interface Granting extends Managed {
+  readonly claims: ClaimReader;
+  conditions(): readonly ConditionInput[];
 }
 
 export interface Reporting {
   /** For changes to `conditions`, verdicts and findings. The other sources are subscribed to. Cheap. */
   changed(): void;
-  /** Writes the status once more, with `Ready` False unless `conditions` has a `Ready` of its own. */
+  /** Writes the status once more, with `Ready` False. */
   stop(): Promise<void>;
 }
 
-export function startReporting(options: ReportingOptions): Reporting {
-  const { nodeName, mode, api: client, cluster, node, log: logger, mirror, managed } = options;
-  const assessor = new Assessor(options.flagGraceMs);
+export function startReporting(context: AgentContext, { notify, mirror }: SharedParts, managed?: Granting): Reporting {
+  const { options, configFile, api: client, cluster, node, log: logger, registry } = context;
+  const { nodeName } = options;
+  const { mode } = configFile.base;
+  const assessor = new Assessor(configFile.base.mirror.gracePeriod);
   let report: Report | undefined;
   let built: NodeAllocationStatus | undefined;
   let warm = false;
@@ -103,11 +92,11 @@ export function startReporting(options: ReportingOptions): Reporting {
       clusterHealth: clusterHealth(),
       offered: offeredDevices(slices.items()),
       kubelet: mirror.sources(),
-      conditions: [...(stopped ? [STOPPED] : []), ...options.conditions()],
+      conditions: [...(managed?.conditions() ?? []), ...(stopped ? [STOPPED] : [])],
     };
     const result = assessor.assess(inputs, now);
     report = result.report;
-    for (const flag of result.fresh) announce(flag, options);
+    for (const flag of result.fresh) announce(flag, notify, logger);
     if (result.nextDue !== undefined) due.runWithin(result.nextDue - now);
     return report;
   }
@@ -141,7 +130,7 @@ export function startReporting(options: ReportingOptions): Reporting {
     cluster.onHealthChange(changed),
     mirror.subscribe(changed),
     managed?.claims.subscribe(changed),
-    registerGauges(options.registry, {
+    registerGauges(registry, {
       report: currentReport,
       writeHealthy: () => writer.health.ok,
       omittedEntries: () => Object.values(built?.omitted ?? {}).reduce((sum, count) => sum + count, 0),
@@ -165,7 +154,7 @@ export function startReporting(options: ReportingOptions): Reporting {
   };
 }
 
-function announce({ reason, message, claim, pod }: Flag, { notify, log }: ReportingOptions): void {
+function announce({ reason, message, claim, pod }: Flag, notify: Notify, log: Logger): void {
   log.warn({ reason, claim: qualifiedName(claim), claimUid: claim.uid, pod: pod && qualifiedName(pod) }, message);
   notify({ type: "Warning", reason, message, ...(pod && { pod }) });
 }

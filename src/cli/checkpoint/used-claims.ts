@@ -1,5 +1,6 @@
 import { cdiDeviceId } from "../../claims/claim-info.ts";
 import type { ClaimView, ObjectName, PodView } from "../../claims/cluster.ts";
+import { claimNamesOf, reserves } from "../../claims/pod-uses.ts";
 import { messageOf, NodeallocError } from "../../errors.ts";
 import { ApiClient } from "../../kube/api-client.ts";
 import { ClusterCache } from "../../kube/cluster-cache.ts";
@@ -38,9 +39,7 @@ export async function readUsedClaims(nodeName: string, kubeconfig: string | unde
 function usersByClaim(pods: readonly PodView[]): { name: ObjectName; pods: Set<PodView> }[] {
   const users = new Map<string, { name: ObjectName; pods: Set<PodView> }>();
   for (const pod of pods.filter(({ finished }) => !finished)) {
-    for (const { claimName } of pod.claims) {
-      if (claimName === undefined) continue;
-      const name = { namespace: pod.namespace, name: claimName };
+    for (const name of claimNamesOf(pod)) {
       const entry = users.get(qualifiedName(name)) ?? { name, pods: new Set() };
       users.set(qualifiedName(name), entry);
       entry.pods.add(pod);
@@ -50,8 +49,7 @@ function usersByClaim(pods: readonly PodView[]): { name: ObjectName; pods: Set<P
 }
 
 function usedClaims(name: ObjectName, naming: ReadonlySet<PodView>, claim: ClaimView | undefined): UsedClaim[] {
-  const isReserved = (pod: PodView): boolean =>
-    claim?.allocation !== undefined && (claim.reservedForGroup || claim.reservedFor.some(({ uid }) => uid === pod.uid));
+  const isReserved = (pod: PodView): boolean => claim?.allocation !== undefined && reserves(claim, pod.uid);
   const refs = (pods: PodView[]): UsedClaim["pods"] => pods.map((pod) => ({ uid: pod.uid, name: pod.name }));
   const holders = refs([...naming].filter(isReserved));
   // Kubelet does not prepare a claim for a pod without a reservation, so only a started one can have lost it.

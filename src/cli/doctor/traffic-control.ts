@@ -1,17 +1,16 @@
 import { spawnSync } from "node:child_process";
+import { bucketCommand, redirectCommand } from "../../resources/bandwidth/plan.ts";
+import { TRIAL_BUCKET } from "../../resources/bandwidth/support.ts";
 import { fail, pass, type Result, skip } from "./check.ts";
 
 /** Each runs in a network namespace of its own that ends with it, so the node's links are never touched. */
 const TRIALS = [
   { needs: "the ifb module", program: "ip", batch: ["link add doctor0 type ifb"] },
-  { needs: "the sch_tbf module", program: "tc", batch: ["qdisc add dev lo root tbf rate 1mbit burst 32kb limit 64kb"] },
+  { needs: "the sch_tbf module", program: "tc", batch: [bucketCommand("lo", TRIAL_BUCKET).join(" ")] },
   {
     needs: "the sch_ingress, cls_u32 and act_mirred modules",
     program: "tc",
-    batch: [
-      "qdisc add dev lo clsact",
-      "filter add dev lo ingress u32 match u32 0 0 action mirred egress redirect dev lo",
-    ],
+    batch: ["qdisc add dev lo clsact", redirectCommand("lo", "ingress", "lo").join(" ")],
   },
 ];
 

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import * as z from "zod";
 import type { Sandbox } from "../../claims/enforcer.ts";
 import { hasCode, NodeallocError } from "../../errors.ts";
+import { bigintAsText } from "../../json-values.ts";
 import type { Logger } from "../../logger.ts";
 import { qualifiedName } from "../../names.ts";
 import { type Link, readPodLinks } from "./kernel-state.ts";
@@ -74,7 +75,7 @@ export async function stillHasLink({ namespace, link }: Attachment): Promise<boo
 function essenceOf({ podLinks: _, pid: __, ...stored }: Attachment): string {
   return JSON.stringify(stored, (key, value) => {
     if (key === "meters") return DIRECTIONS.map((each) => value[each]?.state);
-    return typeof value === "bigint" ? `${value}` : value;
+    return bigintAsText(key, value);
   });
 }
 

@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
 import { max, min } from "../../arithmetic.ts";
 import type { Capacity, Device, Finding, Inventory } from "../../claims/device.ts";
+import { numaAttributes } from "../../claims/device.ts";
 import type { Logger } from "../../logger.ts";
 import { RESOURCE_NAME } from "./grants.ts";
 import { coversVirtualLinks, ruleFor, ruleMatches } from "./interface-rules.ts";
@@ -36,7 +37,7 @@ function deviceOf(nic: Nic, speed: bigint, settings: BandwidthSettings): Device 
     attributes: {
       type: "nic",
       interface: nic.name,
-      ...(numaNode !== undefined && { "resource.kubernetes.io/numaNode": numaNode, "dra.net/numaNode": numaNode }),
+      ...(numaNode !== undefined && numaAttributes(numaNode)),
       ...(nic.pcieRoot !== undefined && { "resource.kubernetes.io/pcieRoot": nic.pcieRoot }),
     },
     capacities: {

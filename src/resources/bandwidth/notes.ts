@@ -2,6 +2,7 @@ import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import type * as z from "zod";
 import { hasCode, messageOf } from "../../errors.ts";
+import { bigintAsText } from "../../json-values.ts";
 import type { Logger } from "../../logger.ts";
 
 /**
@@ -20,10 +21,7 @@ export async function readNote<T>(path: string, schema: z.ZodType<T>, log: Logge
 export async function writeNote(path: string, value: unknown, log: Logger): Promise<void> {
   try {
     await mkdir(dirname(path), { recursive: true, mode: 0o700 });
-    await writeFile(
-      `${path}.tmp`,
-      JSON.stringify(value, (_, field) => (typeof field === "bigint" ? `${field}` : field)),
-    );
+    await writeFile(`${path}.tmp`, JSON.stringify(value, bigintAsText));
     await rename(`${path}.tmp`, path);
   } catch (err) {
     log.warn({ path, err }, "cannot write a bandwidth note");

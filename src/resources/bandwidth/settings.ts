@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { messageOf } from "../../errors.ts";
+import { enabledSetting } from "../enabled-setting.ts";
 import { formatRate, parseRate } from "./rate.ts";
 
 const MIN_LINK_SPEED = 1_000_000n;
@@ -72,11 +73,7 @@ const factor = (fallback: number) => scalar("a fraction such as 0.9", readFactor
 
 export const bandwidthSettingsSchema = z
   .strictObject({
-    enabled: z
-      .union([z.boolean(), z.enum(["true", "false"])], { error: "expected true or false" })
-      .transform((value) => value === true || value === "true")
-      .prefault(true)
-      .describe("Whether to offer bandwidth. Existing grants are enforced either way."),
+    enabled: enabledSetting.describe("Whether to offer bandwidth. Existing grants are enforced either way."),
     egressFactor: factor(0.94).describe("The share of a link's speed that counts as its egress capacity."),
     ingressFactor: factor(0.9).describe("The share of a link's speed that counts as its ingress capacity."),
     interfaces: z

@@ -9,6 +9,7 @@ import { ourRedirect, rootQdisc } from "./site.ts";
 const PROMPT_TRIES = 3;
 const RETRY_MS = 120_000;
 
+export const TRIAL_BUCKET = { rate: 8_000_000n, burst: 20_000n, queue: 40_000n };
 const NEEDS = "it needs ip, tc and nsenter, and the kernel modules ifb, sch_tbf, sch_ingress, cls_u32 and act_mirred";
 
 /**
@@ -25,12 +26,14 @@ async function whyShapingFails(): Promise<string | undefined> {
     await change(namespace, "ip", [["link", "add", "name", name, "type", "ifb"]]);
     try {
       await change(namespace, "tc", [
-        bucketCommand(name, { rate: 8_000_000n, burst: 20_000n, queue: 40_000n }),
+        bucketCommand(name, TRIAL_BUCKET),
         ["qdisc", "add", "dev", name, "clsact"],
         redirectCommand(name, "ingress", name),
       ]);
       const state = await readTrafficControl(namespace, [name]);
-      const readable = rootQdisc(state, name)?.options?.limit === 40_000 && ourRedirect(state, name, "ingress")?.stats;
+      const readable =
+        rootQdisc(state, name)?.options?.limit === Number(TRIAL_BUCKET.queue) &&
+        ourRedirect(state, name, "ingress")?.stats;
       return readable
         ? undefined
         : "this node cannot check its caps: tc does not show them as JSON; use a newer iproute2";

@@ -1,5 +1,6 @@
 import { closeSync, constants, openSync, readFileSync, writeSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
+import { parseCpuList } from "../../cpu-list.ts";
 import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
 
 /** Stands for `max`. */
@@ -25,13 +26,8 @@ export function readBytes(file: string): bigint | undefined {
 
 /** Reads a list such as `0-1,8`. */
 export function readNodeList(file: string): number[] | undefined {
-  return readText(file)
-    ?.split(",")
-    .filter((range) => range !== "")
-    .flatMap((range) => {
-      const [first = 0, last = first] = range.split("-").map(Number);
-      return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
-    });
+  const text = readText(file);
+  return text === undefined ? undefined : parseCpuList(text);
 }
 
 /** The file is never created: a missing one means a missing controller. */

@@ -46,18 +46,19 @@ test("admin access gets no mount", async () => {
   expect(await new Machine().resource().enforcer.prepareClaim(watching)).toEqual([]);
 });
 
-test("files outlive their pod's sandbox, but do not reach the claim's next pod", async () => {
+test("files outlive their pod's sandbox, and stay while it runs, but do not reach the claim's next pod", async () => {
   const machine = new Machine().cgroup("kubepods/pod", { "hugetlb.2MB.max": 0 });
   const { enforcer } = machine.resource();
-  const start = async (name) => {
+  const start = async (name, alsoRunOn) => {
     const held = claim("named", [grant("hugepages-2Mi", 0, "32Mi")], undefined, name);
     const [{ hostPath }] = await enforcer.prepareClaim(held);
     const sandbox = { id: "s", pod: { namespace: "default", name, uid: `${name}-uid` }, cgroupParent: "/kubepods/pod" };
-    await enforcer.applyToPod({ sandbox, claims: [held], containers: [] });
+    await enforcer.applyToPod({ sandbox, claims: [held], alsoRunOn, containers: [] });
     return hostPath;
   };
   writeFileSync(join(await start("first"), "rtemap_0"), "");
   expect(readdirSync(await start("first"))).toEqual(["rtemap_0"]);
+  expect(readdirSync(await start("intruder", ["named-claim-uid"]))).toEqual(["rtemap_0"]);
   expect(readdirSync(await start("second"))).toEqual([]);
 });
 

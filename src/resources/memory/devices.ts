@@ -2,12 +2,12 @@ import { excess, max, min } from "../../arithmetic.ts";
 import type { Grant } from "../../claims/claim-info.ts";
 import type { AllocatedDevice } from "../../claims/cluster.ts";
 import type { Capacity, Device } from "../../claims/device.ts";
+import { NUMA_NODE, numaAttributes } from "../../claims/device.ts";
 import { NodeallocError } from "../../errors.ts";
 import { parseQuantity } from "../../quantity.ts";
 import { bytesText, isHugePages, MEBIBYTE, RESOURCE } from "./kinds.ts";
 import type { Pool } from "./pools.ts";
 
-const NUMA_NODE = "resource.kubernetes.io/numaNode";
 const DEFAULT_MEMORY = 256n * MEBIBYTE;
 /** With much less, the runtime itself is killed while it starts the container. */
 const LEAST_MEMORY = 16n * MEBIBYTE;
@@ -39,7 +39,7 @@ export function deviceOf(pool: Pool, numa: boolean, granted: bigint): Device | u
     resource: RESOURCE,
     attributes: {
       ...(isHugePages(pool.kind) ? { type: "hugepages", pageSize: bytesText(pool.step) } : { type: "memory" }),
-      ...(numa && { [NUMA_NODE]: pool.numaNode, "dra.net/numaNode": pool.numaNode }),
+      ...(numa && numaAttributes(pool.numaNode)),
     },
     capacities: {
       size: {

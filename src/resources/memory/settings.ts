@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { formatQuantity, parseQuantity } from "../../quantity.ts";
+import { enabledSetting } from "../enabled-setting.ts";
 import { MEBIBYTE } from "./kinds.ts";
 
 /** Every size that Linux has on x86-64, arm64, ppc64le, s390x and riscv64. Listing them lets a typing error be caught. */
@@ -72,11 +73,9 @@ const reservationSchema = z.strictObject({
 
 export const memorySettingsSchema = z
   .strictObject({
-    enabled: z
-      .union([z.boolean(), z.enum(["true", "false"])], { error: "expected true or false" })
-      .transform((value) => value === true || value === "true")
-      .prefault(true)
-      .describe("Whether to offer memory and huge pages. Claims already granted are kept either way."),
+    enabled: enabledSetting.describe(
+      "Whether to offer memory and huge pages. Claims already granted are kept either way.",
+    ),
     systemReserved: z
       .array(reservationSchema)
       .superRefine((reservations, context) => {

@@ -6,7 +6,7 @@ import { ContainerState } from "../../generated/nri_pb.ts";
 import { silentLogger } from "../../logger.ts";
 import { NriClient } from "./client.ts";
 import { probeRuntime } from "./probe.ts";
-import { ScriptedRuntime } from "./scripted-runtime.ts";
+import { ScriptedRuntime } from "./testing/scripted-runtime.ts";
 
 let directory: string;
 let runtime: ScriptedRuntime;

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { readStateFile } from "../read.ts";
-import { sampleDraFile, signedFile } from "../sample-files.ts";
 import { StateFile } from "../state-file.ts";
+import { sampleDraFile, signedFile } from "../testing/sample-files.ts";
 import { judge } from "../verify/verdict.ts";
 import { planRepair } from "./plan.ts";
 

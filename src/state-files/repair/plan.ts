@@ -126,8 +126,7 @@ function mend(file: StateFile, source: Draft, request: RepairRequest): Plan {
 function candidateLayouts(file: StateFile, source: Layout, { kubelet }: Target): Layout[] {
   const own = file.wrapping === "dual" ? file.layouts.filter(({ wrapping }) => wrapping === "dual") : [source];
   const reader = kubelet && file.kind && file.kind !== "network" ? readerOf(file.kind, kubelet) : undefined;
-  const accepted =
-    reader?.accepts.flatMap((name) => file.layouts.filter(({ generation }) => generation === name)) ?? [];
+  const accepted = file.layoutsOf(reader?.accepts ?? []);
   return [...new Set([...own, ...accepted.filter((layout) => !isReadOnly(layout))])];
 }
 

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { extendDraFile, writeDraFile } from "../dra-file.ts";
 import { readStateFile } from "../read.ts";
-import { sampleDraFile } from "../sample-files.ts";
+import { sampleDraFile } from "../testing/sample-files.ts";
 import { readCdiSpecs } from "./cdi-specs.ts";
 import { rebuildClaims } from "./rebuild.ts";
 import { survivingClaims } from "./salvage.ts";

@@ -61,7 +61,7 @@ function readsAsEmptyEnvelope(file: StateFile, reader: Reader): boolean {
 }
 
 function openAs(file: StateFile, reader: Reader): Opened | undefined {
-  const accepted = reader.accepts.flatMap((name) => file.layouts.filter(({ generation }) => generation === name));
+  const accepted = file.layoutsOf(reader.accepts);
   // A reader that knows the dual form never falls back to the older half.
   const dualOnly = file.wrapping === "dual" && accepted.some(({ wrapping }) => wrapping === "dual");
   for (const layout of accepted) {

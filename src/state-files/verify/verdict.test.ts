@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { sampleDraFile, signedFile } from "../sample-files.ts";
 import { StateFile } from "../state-file.ts";
+import { sampleDraFile, signedFile } from "../testing/sample-files.ts";
 import { parseKubeletMinor } from "./kubelet-readers.ts";
 import { judge } from "./verdict.ts";
 

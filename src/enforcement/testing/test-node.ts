@@ -4,15 +4,15 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
-import type { ClaimInfo } from "../claims/claim-info.ts";
-import type { ClaimReader } from "../claims/claim-reader.ts";
-import type { ClaimedPod, Enforcer } from "../claims/enforcer.ts";
-import type { Notice } from "../claims/notice.ts";
-import type { EnforcementMode, Resource } from "../claims/resource.ts";
-import { type ContainerAdjustment, type PodSandbox, PodSandboxSchema } from "../generated/nri_pb.ts";
-import { silentLogger } from "../logger.ts";
-import { ScriptedRuntime } from "../runtime/nri/scripted-runtime.ts";
-import { createEnforcement, type Enforcement, type EnforcementOptions } from "./enforcement.ts";
+import type { ClaimInfo } from "../../claims/claim-info.ts";
+import type { ClaimReader } from "../../claims/claim-reader.ts";
+import type { ClaimedPod, Enforcer } from "../../claims/enforcer.ts";
+import type { Notice } from "../../claims/notice.ts";
+import type { EnforcementMode, Resource } from "../../claims/resource.ts";
+import { type ContainerAdjustment, type PodSandbox, PodSandboxSchema } from "../../generated/nri_pb.ts";
+import { silentLogger } from "../../logger.ts";
+import { ScriptedRuntime } from "../../runtime/nri/testing/scripted-runtime.ts";
+import { createEnforcement, type Enforcement, type EnforcementOptions } from "../enforcement.ts";
 
 export const GRANTED_BYTES = 1000n;
 
@@ -115,7 +115,6 @@ export class TestNode {
     troubled: () => [],
     protectedUids: () => new Set(this.held.keys()),
     devices: () => [],
-    podHoldsClaim: (podUid) => this.reader.standingOf(podUid).claims.length > 0,
     standingOf: (podUid) => ({
       claims: [...this.held.values()].filter(({ pods }) => pods.some(({ uid }) => uid === podUid)),
       blocked: this.blocked.get(podUid),

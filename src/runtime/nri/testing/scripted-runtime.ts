@@ -2,9 +2,9 @@
 import { EventEmitter, once } from "node:events";
 import { createServer, type Server } from "node:net";
 import { create, type DescMessage, fromBinary, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
-import * as nri from "../../generated/nri_pb.ts";
-import { Channel } from "./frames.ts";
-import { TtrpcPeer } from "./ttrpc.ts";
+import * as nri from "../../../generated/nri_pb.ts";
+import { Channel } from "../frames.ts";
+import { TtrpcPeer } from "../ttrpc.ts";
 
 type SynchronizePart = Omit<MessageInitShape<typeof nri.SynchronizeRequestSchema>, "$typeName" | "more">;
 type EventFields = Omit<MessageInitShape<typeof nri.EventRequestSchema>, "$typeName">;

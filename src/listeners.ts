@@ -1,4 +1,4 @@
-import type { Logger } from "../logger.ts";
+import type { Logger } from "./logger.ts";
 
 /** Subscribers, of which one that throws disturbs neither the others nor the caller. */
 export class Listeners<Listener = () => void> {

@@ -1,0 +1,32 @@
+import type { Notify } from "../../claims/notice.ts";
+import { EventRecorder } from "../../kube/event-recorder.ts";
+import type { AgentContext } from "../context.ts";
+import { readCounter } from "../metrics.ts";
+import { createKubeletMirror, type KubeletMirror } from "./kubelet-mirror.ts";
+
+/** What the reporting needs in both modes, and shares with the core in one. */
+export interface SharedParts {
+  readonly notify: Notify;
+  readonly mirror: KubeletMirror;
+}
+
+export async function startSharedParts({
+  options,
+  lifetime,
+  log,
+  api,
+  node,
+  registry,
+}: AgentContext): Promise<SharedParts> {
+  const events = lifetime.run(new EventRecorder({ client: api, node, logger: log }));
+  readCounter(
+    registry,
+    "nodealloc_events_dropped_total",
+    "Events that found no room, or were refused.",
+    () => events.dropped,
+  );
+  const mirror = createKubeletMirror({ kubeletDir: options.kubeletDir, log });
+  lifetime.defer(() => mirror.stop());
+  await mirror.start();
+  return { notify: events.notify, mirror };
+}
