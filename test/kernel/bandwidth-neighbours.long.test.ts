@@ -1,6 +1,6 @@
 // Other tools on the pod's link: the cap holds or the pod is refused, and theirs stays as it was.
 import { describe, expect, test } from "vitest";
-import { bothWays, expectBothCapped, lab } from "./bandwidth/fixture.ts";
+import { bothWays, expectBothCapped, expectCapped, lab } from "./bandwidth/fixture.ts";
 import { claim } from "./bandwidth/lab.ts";
 
 const both = () => claim({ egress: "20M", ingress: "20M" });
@@ -90,7 +90,6 @@ describe("what tc can list", () => {
     await expect(lab.call("apply", pod.spec)).rejects.toThrow(/egress 20M is not capped/);
     const [ingress] = await lab.rates({ pod, direction: "ingress" });
     expectCapped(ingress, 20);
-    await lab.call("restart");
   });
 
   test("a claim that is capped inside one pod takes no other until that one has gone", async () => {

@@ -12,7 +12,7 @@ export class CoalescedTask {
   runNow(): Promise<void> {
     this.#queued ??= this.#last.then(() => {
       this.#queued = undefined;
-      this.#cancelTimer();
+      this.cancelTimer();
       return this.#stopped ? undefined : this.work();
     });
     this.#last = this.#queued;
@@ -23,7 +23,7 @@ export class CoalescedTask {
   runWithin(delayMs: number): void {
     const dueAt = performance.now() + delayMs;
     if (this.#stopped || dueAt >= this.#dueAt) return;
-    this.#cancelTimer();
+    this.cancelTimer();
     this.#dueAt = dueAt;
     this.#timer = setTimeout(() => void this.runNow(), delayMs).unref();
   }
@@ -31,11 +31,12 @@ export class CoalescedTask {
   /** Resolves once no run is under way. None begins after. */
   stop(): Promise<void> {
     this.#stopped = true;
-    this.#cancelTimer();
+    this.cancelTimer();
     return this.#last;
   }
 
-  #cancelTimer(): void {
+  /** Withdraws what `runWithin` asked for. */
+  cancelTimer(): void {
     clearTimeout(this.#timer);
     this.#dueAt = Number.POSITIVE_INFINITY;
   }

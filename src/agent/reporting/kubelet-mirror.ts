@@ -14,6 +14,8 @@ import { StateFileSource } from "./state-file-source.ts";
 
 /** Kubelet rewrites a whole file twice for each pod, so a burst is read twice a second and no more. */
 const SETTLE_MS = 500;
+/** A very large file is read less often still, so that it takes no more than this share of our time. */
+const READING_SHARE = 0.05;
 /** Kubelet admits a pod, and picks its devices, a moment after the API server tells us of it. */
 const ADMISSION_MS = 1000;
 /** The socket has no watch, and a watch of the directory can be lost without notice. */
@@ -75,40 +77,44 @@ export function createKubeletMirror({ kubeletDir, log }: { kubeletDir: string; l
 
   const draTask = follow(dra);
   const socketTask = follow(devicePlugins);
-  const fileTasks = new Map([
-    [basename(dra.path), draTask],
-    [basename(memory.path), follow(memory)],
-    [basename(cpu.path), follow(cpu)],
-  ]);
+  const files = [
+    { file: dra, task: draTask },
+    { file: memory, task: follow(memory) },
+    { file: cpu, task: follow(cpu) },
+  ];
+  const fileTasks = files.map(({ task }) => task);
+
+  function written(name: string | null): void {
+    const found = files.find(({ file }) => basename(file.path) === name);
+    found?.task.runWithin(Math.min(POLL_MS, Math.max(SETTLE_MS, found.file.busyMs / READING_SHARE)));
+  }
 
   function pollInstead(err: unknown): void {
     log.warn({ err, path: kubeletDir }, "cannot watch kubelet's directory; polling its state files instead");
     watchFailed = true;
-    for (const task of fileTasks.values()) task.runWithin(RETRY_MS);
+    for (const task of fileTasks) task.runWithin(RETRY_MS);
   }
 
   return {
     async start() {
       try {
         // The directory, since each write replaces the file by a rename.
-        watcher = watch(kubeletDir, { persistent: false }, (_, name) =>
-          fileTasks.get(name ?? "")?.runWithin(SETTLE_MS),
-        );
+        watcher = watch(kubeletDir, { persistent: false }, (_, name) => written(name));
         watcher.on("error", pollInstead);
       } catch (error) {
         pollInstead(error);
       }
       socketTask.runWithin(0);
-      await Promise.all(Array.from(fileTasks.values(), (task) => task.runNow()));
+      await Promise.all(fileTasks.map((task) => task.runNow()));
     },
     async stop() {
       stopping.abort();
       watcher?.close();
-      await Promise.all([...fileTasks.values(), socketTask].map((task) => task.stop()));
+      await Promise.all([...fileTasks, socketTask].map((task) => task.stop()));
     },
     sources: () => ({ dra: dra.source, memory: memory.source, cpu: cpu.source, devicePlugins: devicePlugins.source }),
     get settled() {
-      return tried.size > fileTasks.size;
+      return tried.size > files.length;
     },
     memoryPolicyIsStatic: () => staticPolicy,
     async readOurClaims() {

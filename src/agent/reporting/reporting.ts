@@ -96,6 +96,7 @@ export function startReporting(context: AgentContext, { notify, mirror }: Shared
     };
     const result = assessor.assess(inputs, now);
     report = result.report;
+    assessment.cancelTimer();
     for (const flag of result.fresh) announce(flag, notify, logger);
     if (result.nextDue !== undefined) due.runWithin(result.nextDue - now);
     return report;

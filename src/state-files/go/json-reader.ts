@@ -5,9 +5,9 @@ const MAX_DEPTH = 64;
 const MAX_VALUES = 4_000_000;
 
 const SCALAR = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null/y;
+// Bounded, since the engine keeps a place on its stack for each repeat.
 // biome-ignore lint/suspicious/noControlCharactersInRegex: JSON forbids them in strings
-const PLAIN_TEXT = /[^"\\\u0000-\u001f]*/y;
-const ESCAPE = /\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})/y;
+const STRING_CONTENT = /(?:[^"\\\u0000-\u001f]+|\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})){1,1000}/y;
 const SPACE = /[ \t\r\n]*/y;
 /** The start of an escape, number or word, and then the end of the text or the zeros that a power cut leaves. */
 const CUT_SHORT = /(?:\\(?:u[0-9a-fA-F]{0,3})?|[-.]|tr?u?|fa?l?s?|nu?l?)?[\0\s]*$/y;
@@ -97,9 +97,7 @@ export class JsonReader {
   #stringSource(): string {
     this.#expect('"');
     const start = this.#position - 1;
-    do this.#match(PLAIN_TEXT);
-    while (this.text[this.#position] === "\\" && this.#match(ESCAPE));
-    if (this.text[this.#position] !== '"') throw this.#unexpected();
+    while (this.text[this.#position] !== '"') if (!this.#match(STRING_CONTENT)) throw this.#unexpected();
     return this.text.slice(start, ++this.#position);
   }
 

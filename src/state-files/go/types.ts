@@ -96,8 +96,11 @@ export function zeroOf(type: GoType): unknown {
       return false;
     case "integer":
       return 0n;
-    case "struct":
-      return Object.fromEntries(type.fields.map((field) => [field.name, zeroOf(field.type)]));
+    case "struct": {
+      const value: StructValue = {};
+      for (const field of type.fields) value[field.name] = zeroOf(field.type);
+      return value;
+    }
     case "custom":
       return type.zero;
     default:
