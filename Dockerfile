@@ -21,5 +21,7 @@ RUN for program in ip tc flock nsenter mount umount; do \
       command -v "$program" >/dev/null || { echo "the base image lacks $program" >&2; exit 1; }; \
     done \
     && ln -s /opt/nodealloc/dist/nodealloc.js /usr/local/bin/nodealloc
+# Node 24 starts with a young generation that the agent never needs, and only a flag at its start can shrink it.
+ENV NODE_OPTIONS=--max-semi-space-size=1
 LABEL org.opencontainers.image.title="nodealloc" org.opencontainers.image.licenses="Apache-2.0"
 ENTRYPOINT ["nodealloc"]

@@ -6,3 +6,10 @@ export async function scrapeAgent(cluster: Cluster): Promise<(prefix: string) =>
   return (prefix) =>
     lines.filter((line) => line.startsWith(prefix)).reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
 }
+
+export const LOOP_DELAY = "Event loop delay at p99, ms";
+
+/** Since the scrape before this one. */
+export function loopDelayMs(metrics: (prefix: string) => number): number {
+  return 1000 * metrics('nodealloc_event_loop_delay_seconds{quantile="0.99"}');
+}

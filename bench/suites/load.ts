@@ -1,4 +1,4 @@
-// What one agent asks of the API server: idle, while other nodes are busy, and while its own pods churn.
+// What one agent asks of the API server: in a burst, idle, while other nodes are busy, and while its own pods churn.
 import { setTimeout as sleep } from "node:timers/promises";
 import { claim, request } from "../../test/harness/builders.ts";
 import type { Cluster } from "../../test/harness/cluster.ts";
@@ -6,7 +6,7 @@ import { waitFor } from "../../test/harness/wait.ts";
 import { nodeallocDriver } from "../drivers.ts";
 import { type Figures, millisecondsFor, type Results } from "../figures.ts";
 import { BURST, inParallel, quieten, Rig, SETTLE_MS } from "../rig.ts";
-import { scrapeAgent } from "../scrape.ts";
+import { LOOP_DELAY, loopDelayMs, scrapeAgent } from "../scrape.ts";
 
 const FOREIGN_CLAIMS = 10_000;
 const CHURNED_PODS = 60;
@@ -14,13 +14,14 @@ const CHURNED_PODS = 60;
 export async function load(cluster: Cluster, { idleSeconds }: { idleSeconds: number }): Promise<Results> {
   await quieten(cluster);
   return Rig.with(cluster, await nodeallocDriver(cluster, "none"), BURST + 1, async (rig) => {
-    await rig.holdUpTo(BURST);
+    const burst = await during(rig, () => rig.holdUpTo(BURST).then(() => sleep(SETTLE_MS)));
     await sleep(SETTLE_MS);
     const idle = await during(rig, () => sleep(idleSeconds * 1000));
     const delays: number[] = [];
     const churn = await during(rig, () => churnPods(rig, delays));
     const foreign = await during(rig, () => addForeignClaims(cluster));
     return new Map([
+      [`${BURST} pods arrive`, [burst]],
       ["Idle", [idle]],
       [
         `${CHURNED_PODS} pods come and go`,
@@ -42,6 +43,7 @@ async function during({ cluster, driver }: Rig, work: () => Promise<unknown>): P
   return {
     Seconds: Math.round(elapsed / 1000),
     "CPU, % of a core": share,
+    [LOOP_DELAY]: loopDelayMs(after),
     "Reads and new watches": reads,
     Writes: grown("nodealloc_api_requests_total") - reads,
     "Of those, PUTs of the NodeAllocation": grown('nodealloc_api_requests_total{method="PUT"'),

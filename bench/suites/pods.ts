@@ -9,7 +9,7 @@ import { waitFor } from "../../test/harness/wait.ts";
 import { nodeallocDriver } from "../drivers.ts";
 import { type Figures, median, millisecondsFor, type Results } from "../figures.ts";
 import { Rig } from "../rig.ts";
-import { scrapeAgent } from "../scrape.ts";
+import { LOOP_DELAY, loopDelayMs, scrapeAgent } from "../scrape.ts";
 import { meterSteal, STOLEN } from "../steal.ts";
 
 const PODS = 40;
@@ -59,9 +59,9 @@ async function startTogether(cluster: Cluster, claims: (typeof CLAIMS)["Memory"]
     await Promise.all(Array.from({ length: PODS }, (_, index) => namespace.createPod(`pod-${index}`, { claims })));
     await waitFor("the pods to run", running, { timeoutMs: 300_000 });
   });
-  const delay = (await scrapeAgent(cluster))('nodealloc_event_loop_delay_seconds{quantile="0.99"}');
+  const delay = loopDelayMs(await scrapeAgent(cluster));
   await namespace.remove();
-  return { [`${PODS} pods until Running, s`]: elapsed / 1000, "Event loop delay at p99, ms": delay * 1000 };
+  return { [`${PODS} pods until Running, s`]: elapsed / 1000, [LOOP_DELAY]: delay };
 }
 
 /** The real runtime does not say how long a plugin took, so a scripted one sends the events of a pod's start. */

@@ -904,8 +904,8 @@ spec:
                 - ALL
           resources:
             requests:
-              cpu: 10m
-              memory: 96Mi
+              cpu: 100m
+              memory: 128Mi
           volumeMounts:
             - name: state
               mountPath: /state
@@ -985,8 +985,8 @@ spec:
             readOnlyRootFilesystem: true
           resources:
             requests:
-              cpu: 10m
-              memory: 96Mi
+              cpu: 100m
+              memory: 128Mi
           volumeMounts:
             - name: config
               mountPath: /etc/nodealloc

@@ -872,8 +872,8 @@ spec:
                 - ALL
           resources:
             requests:
-              cpu: 10m
-              memory: 96Mi
+              cpu: 100m
+              memory: 128Mi
           volumeMounts:
             - name: state
               mountPath: /state
@@ -942,8 +942,8 @@ spec:
                 - ALL
           resources:
             requests:
-              cpu: 10m
-              memory: 96Mi
+              cpu: 100m
+              memory: 128Mi
           volumeMounts:
             - name: config
               mountPath: /etc/nodealloc

@@ -49,8 +49,8 @@ admission:
 # No memory limit: a container with a claim cannot start while the agent is away.
 resources:
   requests:
-    cpu: 10m
-    memory: 96Mi
+    cpu: 100m
+    memory: 128Mi
 
 priorityClassName: system-node-critical
 nodeSelector:
