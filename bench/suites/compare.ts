@@ -16,6 +16,7 @@ export interface CompareOptions {
 }
 
 const CLAIMS_FOR_MEMORY = 128;
+const STARTS = 7;
 const CASES = [
   ["Prepare", "owned", HEAD_START_MS],
   ["Prepare, named claim", "named", HEAD_START_MS],
@@ -40,8 +41,14 @@ export async function compare(cluster: Cluster, options: CompareOptions): Promis
 }
 
 async function measure(rig: Rig, samples: number): Promise<Figures> {
+  const starts = [rig.startMs];
+  while (starts.length < STARTS) {
+    await rig.restart();
+    starts.push(rig.startMs);
+  }
+  await sleep(SETTLE_MS);
   const figures: Figures = {
-    "Start until registered, ms": rig.startMs,
+    "Start until registered, ms": median(starts),
     "Resident memory, idle, MiB": rig.driver.residentMiB(),
     [`${BURST} prepares at once, ms`]: await rig.holdUpTo(BURST),
   };
