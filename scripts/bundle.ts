@@ -1,7 +1,8 @@
 // Bundles the commands: loaded from node_modules, the imports alone take twice the memory.
+import { execFileSync } from "node:child_process";
 import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { build, type Plugin } from "esbuild";
+import { type BuildOptions, build, type Plugin } from "esbuild";
 
 /** Client-node's credential plugins outweigh all that the agent runs, and few callers need them. */
 const credentialsApart: Plugin = {
@@ -15,12 +16,7 @@ const credentialsApart: Plugin = {
 
 const outdir = process.argv[2] ?? "dist";
 await rm(outdir, { recursive: true, force: true });
-await build({
-  entryPoints: {
-    nodealloc: "src/cli/main.ts",
-    "kubectl-nodealloc": "src/cli/kubectl/main.ts",
-    "https-options": "src/kube/https-options.ts",
-  },
+const shared: BuildOptions = {
   outdir,
   bundle: true,
   // Node starts one CommonJS file sooner than ES modules, which also load the lazy parts of its own modules.
@@ -34,5 +30,18 @@ await build({
   external: ["@grpc/proto-loader"],
   plugins: [credentialsApart],
   logLevel: "warning",
+};
+await build({
+  ...shared,
+  entryPoints: {
+    nodealloc: "src/cli/launcher/main.ts",
+    "write-code-cache": "src/cli/launcher/write-code-cache.ts",
+    "kubectl-nodealloc": "src/cli/kubectl/main.ts",
+    "https-options": "src/kube/https-options.ts",
+  },
 });
+// The launcher evaluates this one to a function, and calls it.
+const asFunction = { banner: { js: "(function (require) {" }, footer: { js: "})" } };
+await build({ ...shared, ...asFunction, entryPoints: { program: "src/cli/main.ts" } });
 await writeFile(join(outdir, "package.json"), '{ "type": "commonjs" }\n');
+execFileSync(process.execPath, [join(outdir, "write-code-cache.js")], { stdio: "inherit" });

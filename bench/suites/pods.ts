@@ -1,6 +1,8 @@
 // What pods pay: under the real kubelet with claims, and in the NRI handlers without.
+
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { ScriptedRuntime } from "../../src/runtime/nri/testing/scripted-runtime.ts";
 import { claimTemplate, request } from "../../test/harness/builders.ts";
 import type { Cluster } from "../../test/harness/cluster.ts";
@@ -8,29 +10,38 @@ import { shellWords } from "../../test/harness/process.ts";
 import { waitFor } from "../../test/harness/wait.ts";
 import { nodeallocDriver } from "../drivers.ts";
 import { type Figures, median, millisecondsFor, type Results } from "../figures.ts";
-import { Rig } from "../rig.ts";
+import { Rig, SETTLE_MS } from "../rig.ts";
 import { LOOP_DELAY, loopDelayMs, scrapeAgent } from "../scrape.ts";
 import { meterSteal, STOLEN } from "../steal.ts";
 
 const PODS = 40;
+const CPU_SECONDS = "process_cpu_seconds_total";
 const HANDLER_SAMPLES = 100;
 const memory = request("heap", "memory", { size: "64Mi" });
 const nic = request("nic", "bandwidth", { egress: "10M", ingress: "10M" });
 const PLAIN = "No claim";
-const CLAIMS = {
-  [PLAIN]: [],
-  Memory: [claimTemplate("memory", [memory])],
-  "Memory and bandwidth": [claimTemplate("both", [memory, nic])],
-};
+const memoryOnly = [claimTemplate("memory", [memory])];
+/** The last shows what Kubernetes itself takes for a claim. */
+const COLUMNS = [
+  { label: PLAIN, enforcement: "required", claims: [] },
+  { label: "Memory", enforcement: "required", claims: memoryOnly },
+  { label: "Memory and bandwidth", enforcement: "required", claims: [claimTemplate("both", [memory, nic])] },
+  { label: "Memory, not enforced", enforcement: "none", claims: memoryOnly },
+];
 
 export async function pods(cluster: Cluster, { runs }: { runs: number }): Promise<Results> {
   await cluster.node.kubelet.restart({ config: { syncFrequency: "1m" } });
   await letKubeletReadClaims(cluster);
-  await cluster.installAgent();
-  await cluster.waitDevices(["memory-0", "nic-uplink0"]);
-  const results = new Map<string, Figures[]>(Object.keys(CLAIMS).map((label) => [label, []]));
+  const results = new Map<string, Figures[]>(COLUMNS.map(({ label }) => [label, []]));
+  let installed: string | undefined;
   for (let run = 1; run <= runs; run++) {
-    for (const [label, claims] of Object.entries(CLAIMS)) {
+    for (const { label, enforcement, claims } of COLUMNS) {
+      if (installed !== enforcement) {
+        await cluster.installAgent({ config: { enforcement } });
+        await cluster.waitDevices(["memory-0", "nic-uplink0"]);
+        await sleep(SETTLE_MS);
+        installed = enforcement;
+      }
       console.error(`run ${run} of ${runs}: ${label}`);
       const stolen = meterSteal();
       results.get(label)?.push({ ...(await startTogether(cluster, claims)), [STOLEN]: stolen() });
@@ -49,19 +60,23 @@ async function letKubeletReadClaims(cluster: Cluster): Promise<void> {
   await cluster.kubectl(["create", "clusterrolebinding", name, `--clusterrole=${name}`, "--group=system:nodes"]);
 }
 
-async function startTogether(cluster: Cluster, claims: (typeof CLAIMS)["Memory"]): Promise<Figures> {
+async function startTogether(cluster: Cluster, claims: typeof memoryOnly): Promise<Figures> {
   const namespace = await cluster.createNamespace();
   const running = async (): Promise<boolean> =>
     (await namespace.list("Pod", { fieldSelector: "status.phase!=Running" })).length === 0;
   // A scrape starts the event loop's figures afresh.
-  await scrapeAgent(cluster);
+  const before = await scrapeAgent(cluster);
   const elapsed = await millisecondsFor(async () => {
     await Promise.all(Array.from({ length: PODS }, (_, index) => namespace.createPod(`pod-${index}`, { claims })));
     await waitFor("the pods to run", running, { timeoutMs: 300_000 });
   });
-  const delay = loopDelayMs(await scrapeAgent(cluster));
+  const after = await scrapeAgent(cluster);
   await namespace.remove();
-  return { [`${PODS} pods until Running, s`]: elapsed / 1000, [LOOP_DELAY]: delay };
+  return {
+    [`${PODS} pods until Running, s`]: elapsed / 1000,
+    [LOOP_DELAY]: loopDelayMs(after),
+    "Agent's CPU time, without its children, s": after(CPU_SECONDS) - before(CPU_SECONDS),
+  };
 }
 
 /** The real runtime does not say how long a plugin took, so a scripted one sends the events of a pod's start. */

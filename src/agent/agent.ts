@@ -21,12 +21,9 @@ const LONGEST_SHUTDOWN_MS = 15_000;
 
 /** Runs until SIGTERM or SIGINT. Throws when the agent cannot start. */
 export async function runAgent(options: AgentOptions): Promise<void> {
-  // One burst of pods would otherwise grow the young generation by 20 MiB or more, which V8 is slow to give back.
-  setFlagsFromString("--semi-space-growth-factor=1");
-  // The optimizing compiler costs 7 MiB, and takes the other core in a burst, for code that seldom stays hot.
-  setFlagsFromString("--no-opt");
   const configFile = loadConfig(options.config);
   const credentials = await loadCredentials({ kubeconfig: options.kubeconfig });
+  tuneV8();
   const log = createLogger(options);
   const lifetime = new Lifetime(log);
   for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => lifetime.end(signal));
@@ -60,6 +57,14 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     await lifetime.unwind();
   }
   log.info({}, "stopped");
+}
+
+/** Not before the credentials have passed: the build's code cache is made up to there, and holds for one set of flags. */
+function tuneV8(): void {
+  // One burst of pods would otherwise grow the young generation by 20 MiB or more, which V8 is slow to give back.
+  setFlagsFromString("--semi-space-growth-factor=1");
+  // The optimizing compiler costs 7 MiB, and takes the other core in a burst, for code that seldom stays hot.
+  setFlagsFromString("--no-opt");
 }
 
 function createLogger({ logLevel, nodeName }: AgentOptions): Logger {
