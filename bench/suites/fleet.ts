@@ -42,7 +42,9 @@ export async function fleet(cluster: Cluster): Promise<Results> {
       output = await run(argv, { env: cluster.env });
     });
     const nodes = new Set(output.match(/^node-\d+/gm)).size;
-    results.set(label, [{ Seconds: elapsed / 1000, "Nodes shown": nodes }]);
+    results.set(label, [
+      { Seconds: elapsed / 1000, "Nodes shown": nodes, "KiB in each status": JSON.stringify(status).length / 1024 },
+    ]);
   }
   return results;
 }

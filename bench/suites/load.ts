@@ -9,33 +9,36 @@ import { BURST, inParallel, quieten, Rig, SETTLE_MS } from "../rig.ts";
 import { LOOP_DELAY, loopDelayMs, scrapeAgent } from "../scrape.ts";
 
 const FOREIGN_CLAIMS = 10_000;
+const LONE_PODS = 5;
 const CHURNED_PODS = 60;
 
 export async function load(cluster: Cluster, { idleSeconds }: { idleSeconds: number }): Promise<Results> {
   await quieten(cluster);
   return Rig.with(cluster, await nodeallocDriver(cluster, "none"), BURST + 1, async (rig) => {
-    const burst = await during(rig, () => rig.holdUpTo(BURST).then(() => sleep(SETTLE_MS)));
-    await sleep(SETTLE_MS);
+    const burst = await during(rig, () => rig.holdUpTo(BURST));
     const idle = await during(rig, () => sleep(idleSeconds * 1000));
+    const lone = await during(rig, () => passLonePods(rig));
     const delays: number[] = [];
     const churn = await during(rig, () => churnPods(rig, delays));
     const foreign = await during(rig, () => addForeignClaims(cluster));
     return new Map([
       [`${BURST} pods arrive`, [burst]],
       ["Idle", [idle]],
+      [`${LONE_PODS} lone pods`, [lone]],
       [
-        `${CHURNED_PODS} pods come and go`,
+        `${CHURNED_PODS} pods in a row`,
         [{ ...churn, "Longest until the status shows a claim, ms": Math.max(...delays) }],
       ],
-      [`${FOREIGN_CLAIMS} claims are made elsewhere`, [foreign]],
+      [`${FOREIGN_CLAIMS} claims elsewhere`, [foreign]],
     ]);
   });
 }
 
+/** Counts until the writes that follow `work` have ended. */
 async function during({ cluster, driver }: Rig, work: () => Promise<unknown>): Promise<Figures> {
   const before = await scrapeAgent(cluster);
   const cpuMs = driver.cpuMs();
-  const elapsed = await millisecondsFor(work);
+  const elapsed = await millisecondsFor(() => work().then(() => sleep(2 * SETTLE_MS)));
   const share = (100 * (driver.cpuMs() - cpuMs)) / elapsed;
   const after = await scrapeAgent(cluster);
   const grown = (prefix: string): number => after(prefix) - before(prefix);
@@ -53,6 +56,19 @@ async function during({ cluster, driver }: Rig, work: () => Promise<unknown>): P
     Connections: after("nodealloc_api_connections"),
     "Resident memory, MiB": driver.residentMiB(),
   };
+}
+
+/** So far apart that no write serves two changes. */
+async function passLonePods(rig: Rig): Promise<void> {
+  for (let count = 0; count < LONE_PODS; count++) {
+    const spare = await rig.createSpare();
+    await rig.start(spare);
+    rig.kubelet.record([...rig.held, spare]);
+    await sleep(2 * SETTLE_MS);
+    await rig.release(spare);
+    rig.kubelet.record(rig.held);
+    await sleep(2 * SETTLE_MS);
+  }
 }
 
 /** Every tenth pod stays until the status shows its claim as prepared. */
