@@ -14,8 +14,8 @@ import { StateFileSource } from "./state-file-source.ts";
 
 /** Kubelet rewrites a whole file twice for each pod, so a burst is read twice a second and no more. */
 const SETTLE_MS = 500;
-/** A very large file is read less often still, so that it takes no more than this share of our time. */
-const READING_SHARE = 0.05;
+/** Reading holds the event loop, so a file of many hundreds of claims is read less often still. */
+const MAX_BYTES_PER_MS = 200;
 /** Kubelet admits a pod, and picks its devices, a moment after the API server tells us of it. */
 const ADMISSION_MS = 1000;
 /** The socket has no watch, and a watch of the directory can be lost without notice. */
@@ -86,7 +86,7 @@ export function createKubeletMirror({ kubeletDir, log }: { kubeletDir: string; l
 
   function written(name: string | null): void {
     const found = files.find(({ file }) => basename(file.path) === name);
-    found?.task.runWithin(Math.min(POLL_MS, Math.max(SETTLE_MS, found.file.busyMs / READING_SHARE)));
+    found?.task.runWithin(Math.max(SETTLE_MS, (found.file.bytes?.length ?? 0) / MAX_BYTES_PER_MS));
   }
 
   function pollInstead(err: unknown): void {

@@ -22,8 +22,6 @@ export class StateFileSource<Kind extends "dra" | "memory" | "cpu"> {
   bytes: Buffer | undefined;
   /** Whether a checksum vouches for `source.content`, and that is what the file holds. */
   verified = false;
-  /** How long the event loop was held by the last change of the file. */
-  busyMs = 0;
 
   constructor(
     kubeletDir: string,
@@ -38,10 +36,7 @@ export class StateFileSource<Kind extends "dra" | "memory" | "cpu"> {
     try {
       const bytes = await loadStateBytes(this.path);
       if (this.bytes?.equals(bytes)) return;
-      const { mtimeMs } = await stat(this.path);
-      const began = performance.now();
-      this.#interpret(bytes, mtimeMs);
-      this.busyMs = performance.now() - began;
+      this.#interpret(bytes, (await stat(this.path)).mtimeMs);
     } catch (error) {
       // Without its directory, the file's absence says nothing of what kubelet holds.
       const missing = hasCode(error, "ENOENT") && (await stat(dirname(this.path)).then(Boolean, () => false));
