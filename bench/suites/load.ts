@@ -58,15 +58,20 @@ async function during({ cluster, driver }: Rig, work: () => Promise<unknown>): P
   };
 }
 
+/** One pod comes, stays for as long as `stay` takes, and goes. */
+async function passPod(rig: Rig, stay: (claimUid: string) => Promise<unknown>): Promise<void> {
+  const spare = await rig.createSpare();
+  await rig.start(spare);
+  rig.kubelet.record([...rig.held, spare]);
+  await stay(spare.uid);
+  await rig.release(spare);
+  rig.kubelet.record(rig.held);
+}
+
 /** So far apart that no write serves two changes. */
 async function passLonePods(rig: Rig): Promise<void> {
   for (let count = 0; count < LONE_PODS; count++) {
-    const spare = await rig.createSpare();
-    await rig.start(spare);
-    rig.kubelet.record([...rig.held, spare]);
-    await sleep(2 * SETTLE_MS);
-    await rig.release(spare);
-    rig.kubelet.record(rig.held);
+    await passPod(rig, () => sleep(2 * SETTLE_MS));
     await sleep(2 * SETTLE_MS);
   }
 }
@@ -74,16 +79,13 @@ async function passLonePods(rig: Rig): Promise<void> {
 /** Every tenth pod stays until the status shows its claim as prepared. */
 async function churnPods(rig: Rig, delays: number[]): Promise<void> {
   for (let count = 1; count <= CHURNED_PODS; count++) {
-    const spare = await rig.createSpare();
-    await rig.start(spare);
-    rig.kubelet.record([...rig.held, spare]);
-    const shown = async (): Promise<boolean> =>
-      (await rig.cluster.get("NodeAllocation", rig.nodeName)).status.claims.some(
-        ({ uid, state }: { uid: string; state: string }) => uid === spare.uid && state === "Prepared",
-      );
-    if (count % 10 === 0) delays.push(await millisecondsFor(() => waitFor("the status", shown, { intervalMs: 100 })));
-    await rig.release(spare);
-    rig.kubelet.record(rig.held);
+    await passPod(rig, async (claimUid) => {
+      const shown = async (): Promise<boolean> =>
+        (await rig.cluster.get("NodeAllocation", rig.nodeName)).status.claims.some(
+          ({ uid, state }: { uid: string; state: string }) => uid === claimUid && state === "Prepared",
+        );
+      if (count % 10 === 0) delays.push(await millisecondsFor(() => waitFor("the status", shown, { intervalMs: 100 })));
+    });
   }
 }
 
