@@ -72,7 +72,7 @@ async function bypass(link: string) {
   for (const hook of ["ingress", "egress"]) {
     const program = await node.spawn(`tcx-${link}-${hook}`, [tcxLoader, link, hook, "pass"]);
     onTestFinished(() => program.stop());
-    await waitFor("the tcx program", async () => (await program.log()).includes("attached"));
+    await program.untilPrinted("attached");
   }
 }
 

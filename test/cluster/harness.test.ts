@@ -12,3 +12,8 @@ test("a pod of the test cluster runs added files and reaches its node over each 
   expect(status.podIPs).toHaveLength(addresses.length);
   for (const address of addresses) expect(await probe.exec(["ping", "-c1", address])).toContain("1 packets received");
 });
+
+test("a wait on a program that has exited ends with what it printed", async () => {
+  const program = await cluster.node.spawn("short-lived", ["echo", "cannot go on"]);
+  await expect(program.untilPrinted("ready")).rejects.toThrow(/it exited:\ncannot go on/);
+});

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { claimTemplate, cluster, freshNamespace, guest, waitFor } from "../harness/index.ts";
+import { claimTemplate, cluster, freshNamespace, guest } from "../harness/index.ts";
 import { parseResults } from "../memory-probe/probe.ts";
 import { installWithProbe, NO_MEMORY, pages, SLOW } from "./huge-pages.ts";
 
@@ -22,7 +22,7 @@ test("a grant survives a resize, and pools that outsiders drain, that grow or th
     await outsider.stop();
     await setPool(0, 64);
   }, 120_000);
-  await waitFor("the outsider's pages", async () => parseResults(await outsider.log()).outsider?.N1 === 112, SLOW);
+  await outsider.until("to have its pages", async () => parseResults(await outsider.log()).outsider?.N1 === 112, SLOW);
 
   const claims = [claimTemplate("first", [pages(0, "24Mi")]), claimTemplate("second", [pages(0, "8Mi")])];
   // The 1.34 API server refuses to resize a pod in which a container references a claim.

@@ -1,6 +1,5 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { type Machine, Service } from "./machine.ts";
-import { Hopeless, waitFor } from "./wait.ts";
 
 export interface DaemonSpec<Options> {
   readonly name: string;
@@ -35,13 +34,8 @@ export class Daemon<Options extends object> {
   }
 
   /** Rejects at once, with the end of the log, if it exits instead. */
-  async ready(): Promise<void> {
-    const probe = async (): Promise<boolean> => {
-      if (await this.spec.ready().catch(() => false)) return true;
-      if (await this.running()) return false;
-      throw new Hopeless(`it exited:\n${(await this.log()).slice(-3000)}`);
-    };
-    await waitFor(`${this.spec.name} to serve`, probe, { timeoutMs: 300_000, intervalMs: 400 });
+  ready(): Promise<void> {
+    return this.service.until("to serve", () => this.spec.ready(), { timeoutMs: 300_000, intervalMs: 400 });
   }
 
   stop(signal = this.spec.stopSignal): Promise<void> {

@@ -1,6 +1,7 @@
 import { dirname } from "node:path";
 import { type ClusterHandle, searchPath } from "./layout.ts";
 import { type Outcome, outputOf, type RunOptions, shellWords, tryRun } from "./process.ts";
+import { Hopeless, type WaitOptions, waitFor } from "./wait.ts";
 
 export type ExecOptions = Pick<RunOptions, "input" | "timeoutMs">;
 
@@ -71,6 +72,20 @@ export class Service {
 
   async running(): Promise<boolean> {
     return (await this.machine.tryExec(["sh", "/run/harness/service.sh", "running", this.name])).code === 0;
+  }
+
+  /** Waits for `isReady`, and rejects at once, with the end of the log, if the program exits instead. */
+  async until(what: string, isReady: () => Promise<boolean>, options?: WaitOptions): Promise<void> {
+    const probe = async (): Promise<boolean> => {
+      if (await isReady().catch(() => false)) return true;
+      if (await this.running()) return false;
+      throw new Hopeless(`it exited:\n${(await this.log()).slice(-3000)}`);
+    };
+    await waitFor(`${this.name} ${what}`, probe, options);
+  }
+
+  untilPrinted(text: string, options?: WaitOptions): Promise<void> {
+    return this.until(`to print ${JSON.stringify(text)}`, async () => (await this.log()).includes(text), options);
   }
 
   /** All that it has printed, over all its starts. */

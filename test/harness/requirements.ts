@@ -5,8 +5,15 @@ import type { Progress } from "./tools.ts";
 export const PROJECTS = ["unit", "deploy", "kernel", "e2e", "cluster", "guest"] as const;
 export type Project = (typeof PROJECTS)[number];
 
-const KERNEL = { ip: "iproute2", tc: "iproute2", iperf3: "iperf3", unshare: "util-linux", gcc: "gcc" };
-const CLUSTER = { ...KERNEL, setpriv: "util-linux", openssl: "openssl", iptables: "iptables" };
+const KERNEL = {
+  ip: "iproute2",
+  tc: "iproute2",
+  iperf3: "iperf3",
+  unshare: "util-linux",
+  setpriv: "util-linux",
+  gcc: "gcc",
+};
+const CLUSTER = { ...KERNEL, openssl: "openssl", iptables: "iptables" };
 const GUEST = { ...CLUSTER, "qemu-system-x86_64": "qemu-system-x86", depmod: "kmod", "mkfs.ext4": "e2fsprogs" };
 
 /** The Debian package of each program that a project takes from the host. */

@@ -22,7 +22,7 @@ grpc.address = "${RUNTIME_SOCKET}"
 `,
   );
   const runtime = await node.spawn("lone-containerd", ["containerd", `--config=${HOME}/containerd.toml`]);
-  await waitFor("the second runtime to serve", async () => (await runtime.log()).includes("successfully booted"));
+  await runtime.untilPrinted("successfully booted");
   return runtime;
 }
 

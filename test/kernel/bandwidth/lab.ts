@@ -130,7 +130,8 @@ export class Lab {
 
   /** Attaches a tcx program on the node (see tcx.c), until the returned function or `reset` is called. */
   async tcx(...args: string[]): Promise<() => Promise<void>> {
-    const child = await start(this.node.enter(join(this.dir, "tcx"), ...args), "attached");
+    const endingWithUs = ["setpriv", "--pdeathsig", "KILL", join(this.dir, "tcx"), ...args];
+    const child = await start(this.node.enter(...endingWithUs), "attached");
     this.#running.push(child);
     return () => stop(child);
   }

@@ -8,11 +8,9 @@
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
 #include <net/if.h>
-#include <signal.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -24,7 +22,6 @@ enum { ATTACH_INGRESS = 46, ATTACH_EGRESS = 47, VERDICT_NEXT = -1, VERDICT_PASS 
 
 int main(int argc, char **argv) {
   if (argc < 4) return 2;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
   const char *mode = argv[3];
   struct bpf_insn constant[] = {SET(0, strcmp(mode, "next") ? VERDICT_PASS : VERDICT_NEXT), EXIT};
   struct bpf_insn redirect[] = {
