@@ -169,6 +169,30 @@ describe("read-back", () => {
   });
 });
 
+describe("the host's ip and tc, which pods share", () => {
+  test("leave a new pod only the two processes in its own namespace", async () => {
+    const specs = [];
+    for (let count = 0; count < 5; count++) specs.push((await lab.pod([both()])).spec);
+    const { processes } = await lab.call("measure", "apply", specs);
+    // The host's pair is started once more if its time runs out meanwhile.
+    expect(processes).toBeLessThanOrEqual(2 * specs.length + 4);
+  });
+
+  test("do not take a new link for an old one of its name", async () => {
+    const old = await shapedPod([both()], { hostLink: "reused" });
+    expect(await lab.verdict(old)).toEqual(onHost);
+    await lab.node.sh("ip link del reused");
+    const pod = await shapedPod([both()], { hostLink: "reused" });
+    expect(await lab.verdict(pod)).toEqual(onHost);
+  });
+
+  test("notice that a link which they have only just made is gone", async () => {
+    const pod = await shapedPod([both()]);
+    await lab.node.sh(`ip link del ${hostIfbName(pod.spec.claims[0].uid, "egress")}`);
+    expect(await lab.verdict(pod)).toEqual({ ...onHost, repaired: true });
+  });
+});
+
 describe("nothing is left", () => {
   const removals = {
     "after the pod, then the claim": async (pod, uid) => {

@@ -6,11 +6,12 @@ import { hasCode, NodeallocError } from "../../errors.ts";
 import { bigintAsText } from "../../json-values.ts";
 import type { Logger } from "../../logger.ts";
 import { qualifiedName } from "../../names.ts";
+import { Iproute } from "./iproute.ts";
 import { type Link, readPodLinks } from "./kernel-state.ts";
 import { digest } from "./link-names.ts";
 import { METER_STATES } from "./meter.ts";
 import { readNote, writeNote } from "./notes.ts";
-import { findNamespace, isAlive, primaryLink } from "./pod-network.ts";
+import { isAlive, type PodNamespace, primaryLink } from "./pod-network.ts";
 import { DIRECTIONS } from "./rate.ts";
 
 const direction = z.enum(DIRECTIONS);
@@ -45,10 +46,9 @@ export type Attachment = z.output<typeof attachmentSchema> & {
   podLinks?: readonly Link[];
 };
 
-/** Finds the pod's namespace and link. Throws when it has none to cap. */
-export async function newAttachment(sandbox: Sandbox): Promise<Attachment> {
-  const namespace = findNamespace(sandbox);
-  const podLinks = await readPodLinks(namespace.path);
+/** Finds the pod's link. Throws when it has none to cap. */
+export async function newAttachment(sandbox: Sandbox, namespace: PodNamespace, inPod: Iproute): Promise<Attachment> {
+  const podLinks = await readPodLinks(inPod);
   const link = primaryLink(podLinks);
   if (!link) throw new NodeallocError("unsupported", `pod ${qualifiedName(sandbox.pod)} has no network link to cap`);
   const peerIndex = link.linkinfo?.info_kind === "veth" ? link.link_index : undefined;
@@ -67,7 +67,7 @@ export async function newAttachment(sandbox: Sandbox): Promise<Attachment> {
 }
 
 export async function stillHasLink({ namespace, link }: Attachment): Promise<boolean> {
-  const links = await readPodLinks(namespace.path).catch(() => undefined);
+  const links = await Iproute.in(namespace.path, readPodLinks).catch(() => undefined);
   return isAlive(namespace) && (links?.some((each) => each.ifindex === link.index) ?? true);
 }
 

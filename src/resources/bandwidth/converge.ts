@@ -69,7 +69,7 @@ export async function convergeSide(
   const hooked = caps.some((cap) => hookOf(site.side, cap.direction) && !obstacleAt(site, cap.direction));
   // Where we made none, a qdisc that turns up later is someone else's.
   noted.ownsClsact = owned && (hooked || hookQdisc(site, site.link.ifname) !== undefined);
-  await carryOut(site.namespace, plan);
+  await carryOut(site.iproute, plan);
   const bytes = plan.rebuilt.size > 0 ? await readLinkBytes(attachment) : survey.after;
 
   const problems: SideOutcome["problems"] = {};

@@ -1,5 +1,5 @@
 import type { ClaimInfo } from "../../claims/claim-info.ts";
-import type { ClaimedPod, ContainerLimits, Enforcer, GrantMount, Verdict } from "../../claims/enforcer.ts";
+import type { ClaimedPod, ContainerLimits, Enforcer, GrantMount, Sandbox, Verdict } from "../../claims/enforcer.ts";
 import type { Notify } from "../../claims/notice.ts";
 import type { EnforcementMode } from "../../claims/resource.ts";
 import { hasCode, messageOf, NodeallocError } from "../../errors.ts";
@@ -7,8 +7,9 @@ import type { Logger } from "../../logger.ts";
 import { qualifiedName } from "../../names.ts";
 import { type Attachment, Attachments, newAttachment, stillHasLink } from "./attachments.ts";
 import { sharesOf } from "./caps.ts";
+import { Iproute } from "./iproute.ts";
 import { hostIfbName } from "./link-names.ts";
-import { isAlive, knock } from "./pod-network.ts";
+import { findNamespace, isAlive, knock } from "./pod-network.ts";
 import { DIRECTIONS } from "./rate.ts";
 import { type Pass, Shaper } from "./shaper.ts";
 import { removeStrays } from "./strays.ts";
@@ -18,6 +19,11 @@ type Verdicts = ReadonlyMap<string, Verdict>;
 
 const ifbNamesOf = (claimUid: string): string[] => DIRECTIONS.map((direction) => hostIfbName(claimUid, direction));
 const firstLapse = (verdicts: Verdicts): Verdict | undefined => [...verdicts.values()].find((each) => !each.enforced);
+
+async function findUnnoted(sandbox: Sandbox): Promise<Attachment> {
+  const namespace = findNamespace(sandbox);
+  return Iproute.in(namespace.path, (inPod) => newAttachment(sandbox, namespace, inPod));
+}
 
 export class BandwidthEnforcer implements Enforcer {
   readonly #attachments: Attachments;
@@ -44,8 +50,8 @@ export class BandwidthEnforcer implements Enforcer {
   }
 
   async applyToPod(pod: ClaimedPod): Promise<void> {
-    const { attachment, isNew } = await this.#attach(pod);
-    const lapse = firstLapse(await this.#shape(attachment, isNew ? "new" : "thorough"));
+    const { attachment, isNew, verdicts } = await this.#attachAndShape(pod, "thorough");
+    const lapse = firstLapse(verdicts);
     if (!lapse) return;
     // A pod that is refused must not count as a user of the claim, or it would spoil the verdicts of those that run.
     if (this.mode === "required" && isNew && pod.containers.length === 0) {
@@ -59,8 +65,7 @@ export class BandwidthEnforcer implements Enforcer {
 
   async readBack(pod: ClaimedPod): Promise<Verdicts> {
     try {
-      const { attachment, isNew } = await this.#attach(pod);
-      return await this.#shape(attachment, isNew ? "new" : "routine");
+      return (await this.#attachAndShape(pod, "routine")).verdicts;
     } catch (error) {
       const verdict = { enforced: false, reason: "ShapingFailed", message: messageOf(error) };
       return new Map(pod.claims.map((claim) => [claim.uid, verdict]));
@@ -71,7 +76,7 @@ export class BandwidthEnforcer implements Enforcer {
     await this.#attachments.load();
     const noted = this.#attachments.get(pod.sandbox.id);
     // Without a note and without a namespace to open, there is nothing that could be removed.
-    const attachment = noted ?? (await newAttachment(pod.sandbox).catch(() => undefined));
+    const attachment = noted ?? (await findUnnoted(pod.sandbox).catch(() => undefined));
     if (attachment) await this.#detach(attachment, noted === undefined);
   }
 
@@ -90,24 +95,31 @@ export class BandwidthEnforcer implements Enforcer {
     return [...pods, ...(await this.#removeStrays(unwantedAmong, true))];
   }
 
-  async #attach({ sandbox, claims, containers }: ClaimedPod): Promise<{ attachment: Attachment; isNew: boolean }> {
+  async #attachAndShape(
+    { sandbox, claims, containers }: ClaimedPod,
+    passIfKnown: Pass,
+  ): Promise<{ attachment: Attachment; isNew: boolean; verdicts: Verdicts }> {
     await this.#attachments.load();
     const noted = this.#attachments.get(sandbox.id);
-    const attachment = noted && isAlive(noted.namespace) ? noted : await newAttachment(sandbox);
-    attachment.pid = sandbox.pid || containers.find((container) => container.pid)?.pid;
-    attachment.shares = sharesOf(claims);
-    return { attachment, isNew: attachment !== noted };
+    const known = noted && isAlive(noted.namespace) ? noted : undefined;
+    const namespace = known?.namespace ?? findNamespace(sandbox);
+    return Iproute.in(namespace.path, async (inPod) => {
+      const attachment = known ?? (await newAttachment(sandbox, namespace, inPod));
+      attachment.pid = sandbox.pid || containers.find((container) => container.pid)?.pid;
+      attachment.shares = sharesOf(claims);
+      return { attachment, isNew: !known, verdicts: await this.#shape(attachment, inPod, known ? passIfKnown : "new") };
+    });
   }
 
-  async #shape(attachment: Attachment, pass: Pass): Promise<Verdicts> {
+  async #shape(attachment: Attachment, inPod: Iproute, pass: Pass): Promise<Verdicts> {
     const link = attachment.podLinks?.find((each) => each.ifindex === attachment.link.index);
-    let verdicts: Verdicts = await this.#shaper.shape(attachment, pass);
+    let verdicts: Verdicts = await this.#shaper.shape(attachment, inPod, pass);
     if (pass === "new" && link && attachment.heldOnHost.length > 0) {
       await knock(link);
       // The cap inside the pod is no substitute for a shared one, so here the answer cannot wait for the read-back.
       if (this.#attachments.sharers(attachment, [...verdicts.keys()]).length > 0) {
         const first = verdicts;
-        const second = await this.#shaper.shape(attachment, "routine");
+        const second = await this.#shaper.shape(attachment, inPod, "routine");
         verdicts = new Map([...second].map(([uid, each]) => [uid, { ...each, repaired: first.get(uid)?.repaired }]));
       }
     }
@@ -120,8 +132,10 @@ export class BandwidthEnforcer implements Enforcer {
   }
 
   async #detach(attachment: Attachment, isNew = false): Promise<void> {
+    const { namespace } = attachment;
     try {
-      if (isAlive(attachment.namespace)) await this.#shaper.unshape(attachment, isNew);
+      if (isAlive(namespace))
+        await Iproute.in(namespace.path, (inPod) => this.#shaper.unshape(attachment, inPod, isNew));
     } catch (error) {
       // The runtime may be taking the link or the namespace away just now, and all of ours with it.
       if (await stillHasLink(attachment)) throw error;
@@ -142,7 +156,7 @@ export class BandwidthEnforcer implements Enforcer {
         await this.#detach(attachment);
       } else {
         attachment.shares = kept;
-        await this.#shaper.shape(attachment, "thorough");
+        await Iproute.in(attachment.namespace.path, (inPod) => this.#shaper.shape(attachment, inPod, "thorough"));
       }
     }
     return removed;
@@ -151,7 +165,8 @@ export class BandwidthEnforcer implements Enforcer {
   async #removeStrays(unwantedAmong: (names: readonly string[]) => string[], always: boolean): Promise<string[]> {
     const attached = new Set(this.#attachments.all().map((attachment) => attachment.link.peerIndex));
     try {
-      return await removeStrays({ unwantedAmong, attached, always });
+      // Programs of its own: deleting a link is slow, and a starting pod must not queue behind it.
+      return await Iproute.in(undefined, (onHost) => removeStrays(onHost, { unwantedAmong, attached, always }));
     } catch (error) {
       // An agent without iproute2 has shaped nothing, and must still be able to let go of claims.
       if (error instanceof Error && hasCode(error.cause, "ENOENT")) return [];

@@ -1,4 +1,4 @@
-import { type Command, type Namespace, query } from "./iproute.ts";
+import type { Command, Iproute } from "./iproute.ts";
 
 /** The fields that we use of what `ip -json` and `tc -json` print, under their names. */
 export interface Link {
@@ -85,24 +85,29 @@ function parseLinks(text = "[]"): Link[] {
 }
 
 /** All of a pod's links, with their kinds, addresses and counters. */
-export async function readPodLinks(namespace: string): Promise<Link[]> {
-  const [text] = await query(namespace, "ip", [["address", "show"]], ["-details", "-stats"]);
+export async function readPodLinks(inPod: Iproute): Promise<Link[]> {
+  const [text] = await inPod.query("ip", [["address", "show"]]);
   return parseLinks(text);
 }
 
-/** The host's links of the given kinds, in brief: there may be hundreds. */
-export async function readHostLinks(...kinds: ("veth" | "ifb")[]): Promise<Link[]> {
+/** The host's veths and ifb devices, without addresses or counters. */
+export async function readHostLinks(onHost: Iproute): Promise<Link[]> {
+  const kinds = ["veth", "ifb"];
   const commands = kinds.map((kind) => ["link", "show", "type", kind]);
-  const texts = await query(undefined, "ip", commands, []);
-  return kinds.flatMap((kind, at) => parseLinks(texts[at]).map((link) => ({ ...link, linkinfo: { info_kind: kind } })));
+  const texts = await onHost.query("ip", commands);
+  const links = kinds.flatMap((kind, at) =>
+    parseLinks(texts[at]).map((link) => ({ ...link, linkinfo: { info_kind: kind } })),
+  );
+  onHost.sawLinks(links);
+  return links;
 }
 
-/** Every qdisc of the namespace and the filters of the named links, from one process. */
-export async function readTrafficControl(namespace: Namespace, linkNames: readonly string[]): Promise<TrafficControl> {
+/** Every qdisc of the namespace and the filters of the named links. */
+export async function readTrafficControl(iproute: Iproute, linkNames: readonly string[]): Promise<TrafficControl> {
   const filterQueries = linkNames.flatMap((name) =>
     HOOKS.map((hook): Command => ["filter", "show", "dev", name, hook]),
   );
-  const texts = await query(namespace, "tc", [...filterQueries, ["qdisc", "show"]], ["-raw", "-stats"]);
+  const texts = await iproute.query("tc", [...filterQueries, ["qdisc", "show"]]);
   const qdiscs = new Map<string, Qdisc[]>();
   for (const qdisc of parseQdiscs(texts.at(-1) ?? "")) qdiscs.set(qdisc.dev, [...(qdiscs.get(qdisc.dev) ?? []), qdisc]);
   const filtersAt = (index: number) => parseFilters(texts[index] ?? "");

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { DRIVER } from "../../names.ts";
 import type { Cap } from "./caps.ts";
-import { type Command, change, type Namespace, remove } from "./iproute.ts";
+import type { Command, Iproute } from "./iproute.ts";
 import { HOOKS, type Hook, type Qdisc, type TrafficControl } from "./kernel-state.ts";
 import { POD_IFB_NAME } from "./link-names.ts";
 import type { Direction } from "./rate.ts";
@@ -127,8 +127,8 @@ export function isEmpty(plan: Plan): boolean {
   return plan.addLinks.length + plan.trafficControl.length + plan.deleteLinks.length === 0;
 }
 
-export async function carryOut(namespace: Namespace, plan: Plan): Promise<void> {
-  await change(namespace, "ip", plan.addLinks);
-  await change(namespace, "tc", plan.trafficControl);
-  await remove(namespace, "ip", plan.deleteLinks);
+export async function carryOut(iproute: Iproute, plan: Plan): Promise<void> {
+  await iproute.change("ip", plan.addLinks);
+  await iproute.change("tc", plan.trafficControl);
+  await iproute.remove("ip", plan.deleteLinks);
 }

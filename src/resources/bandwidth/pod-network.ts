@@ -5,6 +5,7 @@ import type { Sandbox } from "../../claims/enforcer.ts";
 import { hasCode, NodeallocError } from "../../errors.ts";
 import { qualifiedName } from "../../names.ts";
 import { hostNetworkRefusal } from "./grants.ts";
+import { Iproute } from "./iproute.ts";
 import { type Link, readPodLinks } from "./kernel-state.ts";
 import type { Direction } from "./rate.ts";
 
@@ -85,7 +86,8 @@ export async function readLinkBytes(pod: {
 }): Promise<LinkBytes> {
   const quick = pod.pid ? linkBytesInProc(pod.pid, pod.namespace, pod.link.name) : undefined;
   if (quick) return quick;
-  const stats = (await readPodLinks(pod.namespace.path)).find((link) => link.ifindex === pod.link.index)?.stats64;
+  const links = await Iproute.in(pod.namespace.path, readPodLinks);
+  const stats = links.find((link) => link.ifindex === pod.link.index)?.stats64;
   if (!stats) throw new NodeallocError("unavailable", `the pod's link ${JSON.stringify(pod.link.name)} is gone`);
   return { ingress: stats.rx.bytes, egress: stats.tx.bytes };
 }

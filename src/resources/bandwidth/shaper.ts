@@ -4,6 +4,7 @@ import { qualifiedName } from "../../names.ts";
 import type { Attachment, Attachments } from "./attachments.ts";
 import { type Cap, capsOf } from "./caps.ts";
 import { convergeSide, isInOrder, noneHold, type SideOutcome } from "./converge.ts";
+import type { Iproute } from "./iproute.ts";
 import { HostSurveyor, surveyPod } from "./surveys.ts";
 import { judgeClaims } from "./verdicts.ts";
 
@@ -28,31 +29,31 @@ export class Shaper {
   }
 
   /** Brings both sides in line with the attachment's shares. A side that fails shows in the verdicts. */
-  async shape(attachment: Attachment, pass: Pass): Promise<Map<string, Verdict>> {
+  async shape(attachment: Attachment, inPod: Iproute, pass: Pass): Promise<Map<string, Verdict>> {
     const caps = capsOn(attachment);
     const failed = (error: unknown) => noneHold(caps, "ShapingFailed", error);
     const onHost = this.#shapeOnHost(attachment, caps, pass).catch(failed);
     const isThorough = pass !== "routine" || this.#isReserveDue(attachment);
     const needsPod = isThorough || (await onHost).changed || Object.keys((await onHost).problems).length > 0;
-    const inPod = needsPod ? await this.#shapeInPod(attachment, caps, pass, isThorough).catch(failed) : undefined;
+    const pod = needsPod ? await this.#shapeInPod(attachment, inPod, caps, pass, isThorough).catch(failed) : undefined;
     const host = await onHost;
 
     attachment.heldOnHost = caps.map((cap) => cap.direction).filter((direction) => !host.problems[direction]);
-    const changed = host.changed || inPod?.changed === true;
+    const changed = host.changed || pod?.changed === true;
     await this.attachments.save(attachment, changed);
     const evidence = caps.map((cap) => ({
       cap,
       host: host.problems[cap.direction],
-      pod: inPod?.problems[cap.direction],
+      pod: pod?.problems[cap.direction],
       sharers: this.attachments.sharers(attachment, cap.claimUids),
     }));
     return judgeClaims(evidence, changed);
   }
 
   /** Takes all of ours off both ends of the pod's link. */
-  async unshape(attachment: Attachment, isNew: boolean): Promise<void> {
+  async unshape(attachment: Attachment, inPod: Iproute, isNew: boolean): Promise<void> {
     const host = await this.#surveyor.fresh(attachment);
-    const sides = [...(host ? [host] : []), await surveyPod(attachment)];
+    const sides = [...(host ? [host] : []), await surveyPod(attachment, inPod)];
     await Promise.all(sides.map((survey) => convergeSide(attachment, survey, [], isNew)));
   }
 
@@ -89,14 +90,15 @@ export class Shaper {
 
   async #shapeInPod(
     attachment: Attachment,
+    inPod: Iproute,
     caps: readonly Cap[],
     pass: Pass,
     isThorough: boolean,
   ): Promise<SideOutcome> {
     // A new attachment has only just listed its links.
     const known = pass === "new" || !isThorough ? attachment.podLinks : undefined;
-    let survey = await surveyPod(attachment, known);
-    if (known && pass !== "new" && !isInOrder(attachment, survey, caps)) survey = await surveyPod(attachment);
+    let survey = await surveyPod(attachment, inPod, known);
+    if (known && pass !== "new" && !isInOrder(attachment, survey, caps)) survey = await surveyPod(attachment, inPod);
     const outcome = await convergeSide(attachment, survey, caps, pass === "new");
     if (outcome.changed) attachment.podLinks = undefined;
     return outcome;

@@ -1,5 +1,5 @@
 import type { Cap } from "./caps.ts";
-import type { Namespace } from "./iproute.ts";
+import type { Iproute } from "./iproute.ts";
 import {
   type Action,
   type Filter,
@@ -17,7 +17,7 @@ export type Side = "host" | "pod";
 /** One end of a pod's link, as the kernel last showed it. */
 export interface Site extends TrafficControl {
   readonly side: Side;
-  readonly namespace: Namespace;
+  readonly iproute: Iproute;
   readonly link: Link;
   /** The namespace's links, by name; at least its ifb devices. */
   readonly links: ReadonlyMap<string, Link>;

@@ -1,4 +1,4 @@
-import { remove } from "./iproute.ts";
+import type { Iproute } from "./iproute.ts";
 import { HOOKS, readHostLinks, readTrafficControl } from "./kernel-state.ts";
 import { isHostIfbName } from "./link-names.ts";
 import { unhookCommands } from "./plan.ts";
@@ -13,12 +13,16 @@ export interface Strays {
   readonly always: boolean;
 }
 
-async function unhook(vethNames: readonly string[], isStray: (target: string) => boolean): Promise<string[]> {
+async function unhook(
+  onHost: Iproute,
+  vethNames: readonly string[],
+  isStray: (target: string) => boolean,
+): Promise<string[]> {
   if (vethNames.length === 0) return [];
-  const { qdiscs } = await readTrafficControl(undefined, []);
+  const { qdiscs } = await readTrafficControl(onHost, []);
   const hooked = vethNames.filter((name) => hookQdisc({ qdiscs, filters: new Map() }, name)?.kind === "clsact");
   if (hooked.length === 0) return [];
-  const state = await readTrafficControl(undefined, hooked);
+  const state = await readTrafficControl(onHost, hooked);
   const found = hooked
     .map((name) => {
       const ours = HOOKS.filter((hook) => filtersOn(state, name, hook).ours.length > 0);
@@ -26,7 +30,7 @@ async function unhook(vethNames: readonly string[], isStray: (target: string) =>
     })
     .filter(({ hooks }) => hooks.length > 0);
   const commands = found.flatMap(({ name, hooks }) => unhookCommands(state, name, hooks, true));
-  await remove(undefined, "tc", commands);
+  await onHost.remove("tc", commands);
   return found.map(({ name }) => `filters on ${JSON.stringify(name)}`);
 }
 
@@ -34,15 +38,15 @@ async function unhook(vethNames: readonly string[], isStray: (target: string) =>
  * Deletes ifb devices of ours from the host, going by the kernel alone. The filters that point at them go first, since
  * they would otherwise drop all of a pod's traffic. Returns what it removed.
  */
-export async function removeStrays({ unwantedAmong, attached, always }: Strays): Promise<string[]> {
-  const links = await readHostLinks("veth", "ifb");
+export async function removeStrays(onHost: Iproute, { unwantedAmong, attached, always }: Strays): Promise<string[]> {
+  const links = await readHostLinks(onHost);
   const namesOf = (kind: string) =>
     links.filter((link) => link.linkinfo?.info_kind === kind && !attached.has(link.ifindex)).map((link) => link.ifname);
   const suspects = unwantedAmong(namesOf("ifb").filter(isHostIfbName));
   if (suspects.length === 0 && !always) return [];
-  const removed = await unhook(namesOf("veth"), (target) => target === "*" || suspects.includes(target));
+  const removed = await unhook(onHost, namesOf("veth"), (target) => target === "*" || suspects.includes(target));
   const strays = unwantedAmong(suspects);
   const commands = strays.map((name) => ["link", "del", "dev", name]);
-  await remove(undefined, "ip", commands);
+  await onHost.remove("ip", commands);
   return [...removed, ...strays.map((name) => `link ${name}`)];
 }

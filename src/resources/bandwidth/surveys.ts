@@ -1,5 +1,6 @@
 import { NodeallocError } from "../../errors.ts";
 import type { Attachment, Attachments } from "./attachments.ts";
+import { Iproute } from "./iproute.ts";
 import { type Link, readHostLinks, readPodLinks, readTrafficControl } from "./kernel-state.ts";
 import { isAlive, type LinkBytes, readLinkBytes } from "./pod-network.ts";
 import type { Site } from "./site.ts";
@@ -17,24 +18,23 @@ const ROUND_VALID_MS = 2000;
 
 const byName = (links: readonly Link[]) => new Map(links.map((link) => [link.ifname, link]));
 
-/** With `links` from an earlier survey, it takes one process instead of two. */
-export async function surveyPod(attachment: Attachment, links?: readonly Link[]): Promise<Survey> {
-  const namespace = attachment.namespace.path;
-  attachment.podLinks = links ?? (await readPodLinks(namespace));
+/** With `links` from an earlier survey, it needs no `ip`. */
+export async function surveyPod(attachment: Attachment, inPod: Iproute, links?: readonly Link[]): Promise<Survey> {
+  attachment.podLinks = links ?? (await readPodLinks(inPod));
   const link = attachment.podLinks.find((each) => each.ifindex === attachment.link.index);
   if (!link) throw new NodeallocError("unavailable", `the pod's link ${JSON.stringify(attachment.link.name)} is gone`);
   attachment.link.name = link.ifname;
   const before = await readLinkBytes(attachment);
-  const state = await readTrafficControl(namespace, [link.ifname]);
-  const site: Site = { side: "pod", namespace, link, links: byName(attachment.podLinks), ...state };
+  const state = await readTrafficControl(inPod, [link.ifname]);
+  const site: Site = { side: "pod", iproute: inPod, link, links: byName(attachment.podLinks), ...state };
   return { site, before, after: await readLinkBytes(attachment) };
 }
 
 type HostSurveys = ReadonlyMap<Attachment, Survey | Error>;
 
-/** Two processes, however many pods. A pod whose link's other end is not on the host is left out. */
-async function surveyHost(attachments: readonly Attachment[]): Promise<HostSurveys> {
-  const all = await readHostLinks("veth", "ifb");
+/** Two batches, however many pods. A pod whose link's other end is not on the host is left out. */
+async function surveyHost(onHost: Iproute, attachments: readonly Attachment[]): Promise<HostSurveys> {
+  const all = await readHostLinks(onHost);
   const [links, byIndex] = [byName(all), new Map(all.map((link) => [link.ifindex, link]))];
   const bytesOf = (attachment: Attachment) => readLinkBytes(attachment).catch((error: Error) => error);
   const ends = [];
@@ -43,19 +43,20 @@ async function surveyHost(attachments: readonly Attachment[]): Promise<HostSurve
     if (link?.link_index === attachment.link.index) ends.push({ attachment, link, before: await bytesOf(attachment) });
   }
   const names = ends.map(({ link }) => link.ifname);
-  const state = await readTrafficControl(undefined, names);
+  const state = await readTrafficControl(onHost, names);
   const surveys = new Map<Attachment, Survey | Error>();
   for (const { attachment, link, before } of ends) {
     const after = await bytesOf(attachment);
-    const site: Site = { side: "host", namespace: undefined, link, links, ...state };
+    const site: Site = { side: "host", iproute: onHost, link, links, ...state };
     if (before instanceof Error) surveys.set(attachment, before);
     else surveys.set(attachment, after instanceof Error ? after : { site, before, after });
   }
   return surveys;
 }
 
-/** Lets the pods of one periodic read-back share one look at the host. */
+/** Lets pods share the host's programs, and those of one periodic read-back share one look at the host. */
 export class HostSurveyor {
+  readonly #onHost = new Iproute();
   readonly #lookedAt = new WeakMap<Attachment, number>();
   #round: { readonly unread: Set<Attachment>; readonly surveys: Promise<HostSurveys> } | undefined;
 
@@ -64,7 +65,9 @@ export class HostSurveyor {
   /** As the kernel has it now. `undefined` when the pod's link has no end on the host. */
   async fresh(attachment: Attachment): Promise<Survey | undefined> {
     this.#round?.unread.delete(attachment);
-    return attachment.link.peerIndex === undefined ? undefined : this.#take(attachment, surveyHost([attachment]));
+    return attachment.link.peerIndex === undefined
+      ? undefined
+      : this.#take(attachment, surveyHost(this.#onHost, [attachment]));
   }
 
   /** As `fresh`, but it may be two seconds old. No pod is given the same one twice. */
@@ -82,7 +85,7 @@ export class HostSurveyor {
 
   #startRound(): void {
     const due = this.attachments.all().filter((each) => this.#isDue(each) && isAlive(each.namespace));
-    const round = { unread: new Set(due), surveys: surveyHost(due) };
+    const round = { unread: new Set(due), surveys: surveyHost(this.#onHost, due) };
     const end = () => {
       if (this.#round === round) this.#round = undefined;
     };

@@ -1,0 +1,77 @@
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { BatchProgram } from "./batch-program.ts";
+import { TIMEOUT_MS } from "./program.ts";
+
+/** A `tc` that takes each line for a shell command, so that a test can choose what it prints, and when. */
+const SCRIPTED_TC = `#!/bin/sh
+number=0
+while read -r line; do
+  number=$((number + 1))
+  eval "$line" || echo "Command failed -:$number" >&2
+done
+`;
+
+async function scriptedProgram() {
+  const dir = await mkdtemp(join(tmpdir(), "nodealloc-batch-"));
+  await writeFile(join(dir, "tc"), SCRIPTED_TC, { mode: 0o755 });
+  vi.stubEnv("PATH", `${dir}:${process.env.PATH}`);
+  const program = new BatchProgram({ tool: "tc", flags: [], namespace: undefined });
+  onTestFinished(async () => {
+    program.end();
+    vi.useRealTimers();
+    vi.unstubAllEnvs();
+    await rm(dir, { recursive: true });
+  });
+  return program;
+}
+
+test("batches that are given at once each get their own answers and errors, also when it is ended", async () => {
+  const program = await scriptedProgram();
+  const batches = [
+    program.run(["echo '[1]'", "echo first >&2; false", "echo '[2]'"], true),
+    program.run(["true", "echo second >&2; false"], false),
+    program.run(["echo '[3]'"], true),
+  ];
+  program.end();
+  expect(await Promise.all(batches)).toEqual([
+    [{ output: "[1]\n" }, { output: "", error: "first" }, { output: "[2]\n" }],
+    [{ output: "" }, { output: "", error: "second" }],
+    [{ output: "[3]\n" }],
+  ]);
+});
+
+test("an answer that comes after the end mark, and in parts, is waited for", async () => {
+  const program = await scriptedProgram();
+  const [outcome] = await program.run(["(sleep 0.05; printf '[[1]'; sleep 0.05; echo ',2]') &"], true);
+  expect(outcome).toEqual({ output: "[[1],2]\n" });
+});
+
+test.each([
+  ["exits", "echo 'Illegal rate' >&2; exit 1", "tc failed: Illegal rate"],
+  ["is killed", "kill -KILL $$", "tc failed: it ended (SIGKILL)"],
+  ["answers twice", String.raw`printf '[1]\n[2]\n'`, "tc failed: it printed 2 answers to 1 questions"],
+])("a program that %s fails that batch and the next, and takes no more", async (_, line, message) => {
+  const program = await scriptedProgram();
+  const batches = [program.run([line], true), program.run(["echo '[]'"], true)];
+  await Promise.all(batches.map((batch) => expect(batch).rejects.toThrow(message)));
+  expect(program.isOpen).toBe(false);
+});
+
+test("a program that hangs is given up", async () => {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  const program = await scriptedProgram();
+  const failure = expect(program.run(["exec sleep 60"], false)).rejects.toThrow("no answer in 20 s");
+  await vi.advanceTimersByTimeAsync(TIMEOUT_MS);
+  await failure;
+});
+
+test("a program that is missing is named, with the cause", async () => {
+  const program = new BatchProgram({ tool: "absent-tool", flags: [], namespace: undefined });
+  await expect(program.run(["link show"], true)).rejects.toMatchObject({
+    message: "absent-tool is not installed",
+    cause: { code: "ENOENT" },
+  });
+});
