@@ -19,6 +19,14 @@ remove_run() {
   rm -rf --one-file-system "$1"
 }
 
+make_cgroup() {
+  mkdir "$1"
+  # Under cgroup v1 a new cpuset is empty, and takes no process.
+  for file in cpuset.cpus cpuset.mems; do
+    [ ! -f "$1/$file" ] || cat "$1/../$file" >"$1/$file"
+  done
+}
+
 make_cgroup_v2() {
   for controller in cpu cpuset memory pids hugetlb; do
     grep -qw $controller /sys/fs/cgroup/cgroup.controllers || continue
@@ -36,10 +44,7 @@ make_cgroups_v1() {
     parent=/sys/fs/cgroup/${controllers#name=}$path
     [ -n "$controllers" ] && [ -d "$parent" ] || continue
     echo "$parent/$name" >>"$run/cgroups"
-    mkdir "$parent/$name"
-    for file in cpuset.cpus cpuset.mems; do
-      [ ! -f "$parent/$file" ] || cat "$parent/$file" >"$parent/$name/$file"
-    done
+    make_cgroup "$parent/$name"
   done </proc/self/cgroup
 }
 
@@ -77,10 +82,12 @@ setpriv --pdeathsig KILL sh -ec '
 ' "$here/init.sh" "$run" "$logs" >"$run/started" 9<&- &
 unshare=$!
 read -r init <"$run/started"
-if [ -f /sys/fs/cgroup/cgroup.controllers ]; then
-  # The node's root cgroup hands controllers down too, so it may hold no process.
-  mkdir "/sys/fs/cgroup/$name/services"
-  for pid in "$unshare" "$init"; do echo "$pid" >"/sys/fs/cgroup/$name/services/cgroup.procs"; done
-fi
+# As under systemd, the services weigh as one against the pods. In the node's root cgroup each of their threads would
+# weigh that much, and under cgroup v2 a cgroup that hands controllers down may hold no process at all.
+while read -r cgroup; do
+  make_cgroup "$cgroup/services"
+  # The first process may be forking its service manager just now.
+  while read -r pid <"$cgroup/cgroup.procs"; do echo "$pid" >"$cgroup/services/cgroup.procs"; done
+done <"$run/cgroups"
 echo "started $init $run"
 cat >/dev/null
