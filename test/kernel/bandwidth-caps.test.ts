@@ -182,8 +182,12 @@ describe("the host's ip and tc, which pods share", () => {
     const old = await shapedPod([both()], { hostLink: "reused" });
     expect(await lab.verdict(old)).toEqual(onHost);
     await lab.node.sh("ip link del reused");
-    const pod = await shapedPod([both()], { hostLink: "reused" });
-    expect(await lab.verdict(pod)).toEqual(onHost);
+    const pod = await lab.pod([both()], { hostLink: "reused" });
+    await lab.node.sh("tc qdisc add dev reused clsact; tc filter add dev reused ingress bpf bytecode '1,6 0 0 0'");
+    await lab.call("apply", pod.spec);
+    expect(await lab.call("notices")).toMatchObject([
+      { message: expect.stringContaining("another tool's bpf filter") },
+    ]);
   });
 
   test("notice that a link which they have only just made is gone", async () => {
