@@ -12,12 +12,13 @@ export class Listeners<Listener = () => void> {
     return () => void this.entries.delete(entry);
   }
 
-  each(call: (listener: Listener) => void): void {
+  /** `about` goes in the log when one fails. */
+  each(call: (listener: Listener) => void, about?: object): void {
     for (const { listener } of this.entries) {
       try {
         call(listener);
       } catch (err) {
-        this.logger.error({ err }, "a subscriber failed");
+        this.logger.error({ ...about, err }, "a subscriber failed");
       }
     }
   }

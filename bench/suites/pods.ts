@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ScriptedRuntime } from "../../src/runtime/nri/testing/scripted-runtime.ts";
-import { claimTemplate, request } from "../../test/harness/builders.ts";
+import { claimTemplate, pod, request } from "../../test/harness/builders.ts";
 import type { Cluster } from "../../test/harness/cluster.ts";
 import { shellWords } from "../../test/harness/process.ts";
 import { waitFor } from "../../test/harness/wait.ts";
@@ -64,10 +64,11 @@ async function startTogether(cluster: Cluster, claims: typeof memoryOnly): Promi
   const namespace = await cluster.createNamespace();
   const running = async (): Promise<boolean> =>
     (await namespace.list("Pod", { fieldSelector: "status.phase!=Running" })).length === 0;
+  await namespace.apply(...claims);
   // A scrape starts the event loop's figures afresh.
   const before = await scrapeAgent(cluster);
   const elapsed = await millisecondsFor(async () => {
-    await Promise.all(Array.from({ length: PODS }, (_, index) => namespace.createPod(`pod-${index}`, { claims })));
+    await Promise.all(Array.from({ length: PODS }, (_, index) => namespace.apply(pod(`pod-${index}`, { claims }))));
     await waitFor("the pods to run", running, { timeoutMs: 300_000 });
   });
   const after = await scrapeAgent(cluster);
@@ -87,11 +88,11 @@ async function timeInHandlers(cluster: Cluster): Promise<number> {
   const agent = await nodeallocDriver(cluster, "required");
   const spec = { ...agent, command: `${agent.command} --nri-socket ${shellWords([runtime.socketPath])}` };
   const startPod = async (): Promise<void> => {
-    const pod = { id: randomUUID(), uid: randomUUID(), name: "plain", namespace: "default" };
-    const container = { id: randomUUID(), podSandboxId: pod.id, name: "main" };
-    await runtime.tell("RunPodSandbox", { pod });
-    await runtime.createContainer({ pod, container });
-    await runtime.tell("PostStartContainer", { pod, container });
+    const sandbox = { id: randomUUID(), uid: randomUUID(), name: "plain", namespace: "default" };
+    const container = { id: randomUUID(), podSandboxId: sandbox.id, name: "main" };
+    await runtime.tell("RunPodSandbox", { pod: sandbox });
+    await runtime.createContainer({ pod: sandbox, container });
+    await runtime.tell("PostStartContainer", { pod: sandbox, container });
   };
   return Rig.with(cluster, spec, 1, async () => {
     await accepted;

@@ -2,6 +2,7 @@ import { excess } from "../arithmetic.ts";
 import { hasCode, messageOf, NodeallocError } from "../errors.ts";
 import { qualifiedName } from "../names.ts";
 import { formatQuantity, type Unit } from "../quantity.ts";
+import { listFirst } from "../short-list.ts";
 import type { ClaimInfo } from "./claim-info.ts";
 import { chargedGrants } from "./claim-info.ts";
 import { chargesOf } from "./ledger.ts";
@@ -9,7 +10,6 @@ import type { NodeState } from "./node-state.ts";
 
 /** Over ten claims for each of the 250 pods that a large node runs. */
 export const MAX_CLAIMS = 4096;
-const HOLDERS_NAMED = 5;
 
 /** A refusal that may end when a holder of one of `devices` lets go. */
 export class Shortage extends NodeallocError {
@@ -71,9 +71,9 @@ function describeHolders(claims: readonly ClaimInfo[], device: string, capacity:
     .map((claim) => ({ claim, amount: chargesOf(claim).get(device)?.[capacity] ?? 0n }))
     .filter(({ amount }) => amount > 0n)
     .sort((a, b) => Number(b.amount - a.amount));
-  const named = holders.slice(0, HOLDERS_NAMED).map(({ claim, amount }) => {
+  const named = holders.map(({ claim, amount }) => {
     const pod = claim.pods[0] ? `, pod ${claim.pods[0].name}` : "";
     return `${qualifiedName(claim)} (${formatQuantity(amount, unit)}${pod})`;
   });
-  return named.join(", ") + (holders.length > named.length ? ` and ${holders.length - named.length} more` : "");
+  return listFirst(named);
 }

@@ -1,4 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
+import { UNIT_MS } from "../durations.ts";
 
 export interface ClusterFlags {
   readonly kubeconfig?: string;
@@ -17,12 +18,10 @@ export interface ClusterFlags {
   readonly output?: "json" | "yaml";
 }
 
-const MILLISECONDS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
-
 function parseTimeout(text: string): number {
   const [, amount, unit = "s"] = /^(\d{1,6}(?:\.\d+)?)(ms|s|m|h)?$/.exec(text) ?? [];
   if (!amount) throw new InvalidArgumentError("Expected a time such as 30s or 2m, or 0 for no limit.");
-  return Math.min(Math.ceil(Number(amount) * (MILLISECONDS[unit] ?? 1)), 2 ** 31 - 1);
+  return Math.min(Math.ceil(Number(amount) * (UNIT_MS[unit] ?? 1)), 2 ** 31 - 1);
 }
 
 /** kubectl's flags for reaching a cluster, with kubectl's meanings. */

@@ -213,7 +213,7 @@ class NodeEnforcement implements Enforcement {
   }
 
   #announce(claimUid?: string): void {
-    this.#listeners.each((listener) => listener(claimUid));
+    this.#listeners.each((listener) => listener(claimUid), { claimUid });
   }
 }
 

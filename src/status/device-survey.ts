@@ -6,11 +6,12 @@ import type { Finding } from "../claims/device.ts";
 import { NUMA_NODE } from "../claims/device.ts";
 import { DRIVER, qualifiedName } from "../names.ts";
 import { formatQuantity, type Unit } from "../quantity.ts";
+import { listSome } from "../short-list.ts";
 import { type DeviceId, deviceKey, type Holding, type SurveyedClaim } from "./claim-survey.ts";
 import type { Flag } from "./flags.ts";
 import { knowsKubeletClaims, type OfferedDevice, type StatusInputs } from "./inputs.ts";
 import type { CapacityStatus, DeviceStatus } from "./schema.ts";
-import { listSome, mapRecord, problemOf, sortedBy } from "./stable-form.ts";
+import { mapRecord, problemOf, sortedBy } from "./stable-form.ts";
 
 export interface Figures {
   readonly unit: Unit;

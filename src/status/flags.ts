@@ -1,9 +1,10 @@
 // Four ways in which kubelet's books can be wrong. Each is normal for a moment, so it is only a suspicion at first.
 import type { ObjectRef } from "../claims/cluster.ts";
 import { qualifiedName } from "../names.ts";
+import { listSome } from "../short-list.ts";
 import { deviceKey, type SurveyedClaim } from "./claim-survey.ts";
 import { knowsKubeletClaims, type StatusInputs } from "./inputs.ts";
-import { listSome, sortedBy } from "./stable-form.ts";
+import { sortedBy } from "./stable-form.ts";
 
 /** By reason: the condition that a flag turns False, and what that condition says either way. */
 export const FLAGS = {

@@ -4,7 +4,7 @@ import type { Finding } from "../claims/device.ts";
 import type { Verdict } from "../claims/enforcer.ts";
 import type { Unit } from "../quantity.ts";
 import type { CpuState, DraState, MemoryState } from "../state-files/reading.ts";
-import type { NodeAllocationStatus, SourceHealth } from "./schema.ts";
+import type { SourceHealth } from "./schema.ts";
 
 /** `message` must not hold a clock or a counter, or an idle node would keep writing. */
 export interface ConditionInput {
@@ -64,7 +64,6 @@ export interface Managed {
 /** All that the status is made from. The order within a list never matters. */
 export interface StatusInputs {
   readonly nodeName: string;
-  readonly mode: NodeAllocationStatus["mode"];
   readonly cluster: Pick<Cluster, "synced" | "pod" | "pods" | "claim">;
   /** Whether `cluster` and `offered` are up to date. */
   readonly clusterHealth: Omit<ConditionInput, "type">;
@@ -73,6 +72,7 @@ export interface StatusInputs {
   readonly remembered: ReadonlyMap<string, ClaimView>;
   readonly kubelet: KubeletSources;
   readonly conditions: readonly ConditionInput[];
+  /** Absent in observe mode. */
   readonly managed?: Managed | undefined;
 }
 

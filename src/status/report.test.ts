@@ -79,7 +79,6 @@ function scene({ pods = [], views = [], entries = [], kubelet = {}, synced = tru
   const viewsByName = new Map(views.map((v) => [v.name, v]));
   return {
     nodeName: "n",
-    mode: more.managed ? "manage" : "observe",
     cluster: { synced, pods: () => pods, pod: (uid) => podsByUid.get(uid), claim: ({ name }) => viewsByName.get(name) },
     clusterHealth: { ok: true, reason: "Watching", message: "" },
     offered: [],

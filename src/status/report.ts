@@ -29,7 +29,7 @@ export function buildReport(inputs: StatusInputs, surveyed: readonly SurveyedCla
   const conditions = conditionsOf(inputs, flags, findings);
   const kubelet = kubeletStatus(inputs);
   return {
-    mode: inputs.mode,
+    mode: inputs.managed ? "manage" : "observe",
     summary: summarize(claims, devices, conditions, kubelet),
     conditions,
     ...(findings.length > 0 && { findings }),

@@ -24,11 +24,3 @@ export function clip(message: string): string {
 export function problemOf({ reason, message }: Finding): Finding {
   return { reason, message: clip(message) };
 }
-
-/** The first few in order, and a count of the rest. */
-export function listSome(names: Iterable<string>): string {
-  const shown = 5;
-  const sorted = [...new Set(names)].sort();
-  const rest = sorted.length > shown ? ` and ${sorted.length - shown} more` : "";
-  return sorted.slice(0, shown).join(", ") + rest;
-}

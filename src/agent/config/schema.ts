@@ -1,8 +1,8 @@
 import * as z from "zod";
+import { UNIT_MS } from "../../durations.ts";
 import { bandwidthSettingsSchema } from "../../resources/bandwidth/settings.ts";
 import { memorySettingsSchema } from "../../resources/memory/settings.ts";
 
-const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
 const DURATION_EXPECTED = "expected a duration with its unit, such as 90s, 5m or 1h30m";
 
 const duration = z

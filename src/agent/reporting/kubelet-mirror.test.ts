@@ -7,6 +7,7 @@ import { PodResourcesLister } from "../../generated/pod_resources_pb.ts";
 import { grpcDefinition } from "../../grpc-binding.ts";
 import { silentLogger } from "../../logger.ts";
 import { writeDraFile } from "../../state-files/dra-file.ts";
+import { CoalescedTask } from "./coalesced-task.ts";
 import { createKubeletMirror } from "./kubelet-mirror.ts";
 
 const DRA = "dra_manager_state";
@@ -49,6 +50,20 @@ test("follows 100 renames with far fewer readings, then the removal", async () =
   await rm(join(dir, DRA));
   await until(() => expect([mirror.sources().dra.health, names()]).toEqual(["Missing", undefined]));
   expect(await mirror.readOurClaims()).toBeUndefined();
+});
+
+test("a large file is read again later than a small one", async () => {
+  const { mirror, replace } = await setUp();
+  await mirror.start();
+  const planned = vi.spyOn(CoalescedTask.prototype, "runWithin");
+  onTestFinished(() => planned.mockRestore());
+  const large = writeDraFile(Array.from({ length: 1000 }, (_, index) => claim(`c${index}`)));
+  await replace(DRA, large);
+  await until(() => expect(planned).toHaveBeenCalledWith(500));
+  await mirror.readOurClaims();
+  await replace(DRA, large);
+  expect(large.length / 200).toBeGreaterThan(500);
+  await until(() => expect(planned).toHaveBeenCalledWith(large.length / 200));
 });
 
 test("claims that kubelet has only reordered keep the time of their last change", async () => {

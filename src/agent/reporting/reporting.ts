@@ -43,7 +43,6 @@ export interface Reporting {
 export function startReporting(context: AgentContext, { notify, mirror }: SharedParts, managed?: Granting): Reporting {
   const { options, configFile, api: client, cluster, node, log: logger, registry } = context;
   const { nodeName } = options;
-  const { mode } = configFile.base;
   const assessor = new Assessor(configFile.base.mirror.gracePeriod);
   let report: Report | undefined;
   let built: NodeAllocationStatus | undefined;
@@ -86,7 +85,6 @@ export function startReporting(context: AgentContext, { notify, mirror }: Shared
     const now = performance.now();
     const inputs = {
       nodeName,
-      mode,
       cluster,
       managed,
       clusterHealth: clusterHealth(),

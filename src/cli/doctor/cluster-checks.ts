@@ -16,7 +16,7 @@ import {
 } from "../../kube/server-features.ts";
 import type { WireSlice } from "../../kube/wire.ts";
 import { DRIVER } from "../../names.ts";
-import { listSome } from "../../status/stable-form.ts";
+import { listSome } from "../../short-list.ts";
 import type { ClusterFacts, NodeFacts } from "../cluster-facts.ts";
 import { GATE_FIX } from "../kubectl/why/agent-trouble.ts";
 import { fail, type Mode, type NamedResult, pass, type Result, runChecks, skip, warn } from "./check.ts";

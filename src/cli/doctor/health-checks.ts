@@ -2,7 +2,7 @@
 import { PODS } from "../../kube/paths.ts";
 import { claimsOf } from "../../kube/pod-view.ts";
 import type { WirePod } from "../../kube/wire.ts";
-import { listSome } from "../../status/stable-form.ts";
+import { listSome } from "../../short-list.ts";
 import { byField } from "../cluster-facts.ts";
 import { type AgentEvidence, agentDown, agentLogCommand, nriOff, withheld } from "../kubectl/why/agent-trouble.ts";
 import { diagnose } from "../kubectl/why/diagnose.ts";

@@ -2,6 +2,7 @@ import { excess, max, min, sum } from "../../arithmetic.ts";
 import type { ClaimInfo } from "../../claims/claim-info.ts";
 import type { PodView } from "../../claims/cluster.ts";
 import { qualifiedName } from "../../names.ts";
+import { listFirst } from "../../short-list.ts";
 import { type Budget, budgetsOf } from "./budgets.ts";
 import { bytesText, isHugePages, type Kind } from "./kinds.ts";
 import { statedBeyond } from "./phases.ts";
@@ -78,6 +79,6 @@ export function listRequests(promises: readonly Promised[]): string {
   const largest = promises
     .filter(({ requested }) => requested > 0n)
     .sort((a, b) => Number(b.requested - a.requested) || a.name.localeCompare(b.name, "en"));
-  const named = largest.slice(0, 3).map(({ name, requested }) => `${name} ${bytesText(requested)}`);
-  return [...named, ...(largest.length > 3 ? [`${largest.length - 3} more`] : [])].join(", ");
+  const named = largest.map(({ name, requested }) => `${name} ${bytesText(requested)}`);
+  return listFirst(named, 3);
 }

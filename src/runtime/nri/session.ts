@@ -2,6 +2,7 @@ import { connect } from "node:net";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { hasCode, messageOf } from "../../errors.ts";
 import * as nri from "../../generated/nri_pb.ts";
+import { NRI_ADVICE } from "./advice.ts";
 import { EMPTY_REPLY } from "./events.ts";
 import { Channel } from "./frames.ts";
 import type { LiveSandbox, RuntimeName } from "./handler.ts";
@@ -76,11 +77,7 @@ export function openSession(options: SessionOptions): TtrpcPeer {
 /** Says why a session ended or never began, and what to do about it. */
 export function explainFailure(socketPath: string, cause: unknown): string {
   if (hasCode(cause, "ENOENT")) {
-    return (
-      `there is no NRI socket at ${socketPath}. Turn NRI on in the container runtime (containerd: disable = false ` +
-      'under [plugins."io.containerd.nri.v1.nri"]; CRI-O: enable_nri = true under [crio.nri]) and restart it, ' +
-      "or correct --nri-socket"
-    );
+    return `there is no NRI socket at ${socketPath}. ${NRI_ADVICE}, or correct --nri-socket`;
   }
   if (hasCode(cause, "ECONNREFUSED")) {
     return `nothing listens on ${socketPath}. The container runtime is down, or was restarted with NRI off`;

@@ -116,13 +116,15 @@ const knownSlots = new WeakMap<readonly Field[], ReadonlyMap<string, Slot>>();
 
 /** By folded key. */
 function slotsOf(fields: readonly Field[]): ReadonlyMap<string, Slot> {
+  const known = knownSlots.get(fields);
+  if (known) return known;
   const flatten = (level: readonly Field[], within: readonly string[]): [string, Slot][] =>
     level.flatMap((field) =>
       field.key === EMBEDDED && field.type.kind === "struct"
         ? flatten(field.type.fields, [...within, field.name])
         : [[foldKey(field.key), { field, within }]],
     );
-  const slots = knownSlots.get(fields) ?? new Map(flatten(fields, []));
+  const slots = new Map(flatten(fields, []));
   knownSlots.set(fields, slots);
   return slots;
 }

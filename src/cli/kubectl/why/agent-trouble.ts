@@ -1,4 +1,5 @@
 import { GATE_ADVICE } from "../../../kube/server-features.ts";
+import { NRI_ADVICE } from "../../../runtime/nri/advice.ts";
 import type { ConditionStatus } from "../../../status/schema.ts";
 import { AGENT_LABELS, type AgentPod, type NodeReport } from "../../cluster-facts.ts";
 import { sentence } from "../../output.ts";
@@ -10,9 +11,7 @@ export interface AgentEvidence {
 }
 
 export const GATE_FIX = sentence(`E${GATE_ADVICE.slice(1)}`);
-export const NRI_FIX =
-  "Turn NRI on in the container runtime and restart it (containerd: disable = false under " +
-  '[plugins."io.containerd.nri.v1.nri"]; CRI-O: enable_nri = true under [crio.nri]).';
+export const NRI_FIX = sentence(NRI_ADVICE);
 
 export function agentLogCommand(node: string, { agents }: AgentEvidence): string {
   const pod = agents?.find((agent) => agent.node === node);

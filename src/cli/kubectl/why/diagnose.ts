@@ -1,5 +1,5 @@
 import { DRIVER } from "../../../names.ts";
-import { listSome } from "../../../status/stable-form.ts";
+import { listSome } from "../../../short-list.ts";
 import { sentence } from "../../output.ts";
 import { agentDown, nriOff } from "./agent-trouble.ts";
 import type { Cause, Diagnosis, Evidence } from "./evidence.ts";

@@ -1,7 +1,7 @@
 // Pods that have a node: waiting to start, running, or on their way out.
 import { DRIVER } from "../../../names.ts";
+import { listSome } from "../../../short-list.ts";
 import type { ClaimStatus } from "../../../status/schema.ts";
-import { listSome } from "../../../status/stable-form.ts";
 import { isTrue } from "../../cluster-facts.ts";
 import { agentDown, agentLogCommand, nriOff } from "./agent-trouble.ts";
 import type { Cause, Evidence } from "./evidence.ts";

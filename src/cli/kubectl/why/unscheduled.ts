@@ -1,5 +1,5 @@
 import type { WireClaim } from "../../../kube/wire.ts";
-import { listSome } from "../../../status/stable-form.ts";
+import { listSome } from "../../../short-list.ts";
 import type { Cause, Evidence } from "./evidence.ts";
 import { type Choice, shortageOf } from "./supply.ts";
 
