@@ -1,7 +1,9 @@
 // The NodeAllocation, with a second DRA driver and a device plugin beside the agent.
+import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { claim, claimTemplate, cluster, condition, freshNamespace, request, waitFor } from "../harness/index.ts";
+import { repositoryPath } from "../harness/layout.ts";
 import { GADGET, installDevicePlugin, installOtherDriver, OTHER_DRIVER } from "../other-driver/index.ts";
 
 const { node } = cluster;
@@ -129,6 +131,16 @@ describe("in manage mode", () => {
     await Promise.all(["theirs", "mixed", "plugged"].map((pod) => namespace.deletePod(pod)));
     await expect.poll(status, soon).toMatchObject({ claims: [], kubelet: { devicePlugins: { assignments: [] } } });
     expect(await widgets()).toEqual(["Free 16Gi", "Free 16Gi", "Free 16Gi"]);
+  });
+
+  test("the metrics are those that the docs list", async () => {
+    const pages = ["monitoring", "nodeallocation"].map((name) => readFile(repositoryPath(`docs/${name}.md`), "utf8"));
+    const listed = (await Promise.all(pages)).flatMap((page) => {
+      const [, rows] = /^\| `nodealloc_` .*\n.*\n((?:\|.*\n)+)/m.exec(page);
+      return rows.split("\n").flatMap((row) => row.split("|")[1]?.match(/\w+/g) ?? []);
+    });
+    const served = Array.from((await metrics()).matchAll(/^# TYPE nodealloc_(\w+)/gm), ([, name]) => name);
+    expect(served.sort()).toEqual(listed.sort());
   });
 
   test("flags each fault with a condition, an Event and a metric, and clears it", async () => {

@@ -14,7 +14,6 @@ export class BatchProgram {
   readonly #lifetime = setTimeout(() => this.end(), LIFETIME_MS).unref();
   readonly #printed = { stdout: "", stderr: "" };
   #linesSent = 0;
-  #lastBatch: Promise<unknown> = Promise.resolve();
   #failure: Error | undefined;
   #isOpen = true;
   #wake = (): void => {};
@@ -45,21 +44,15 @@ export class BatchProgram {
     return this.#isOpen;
   }
 
-  /** Runs every line, failed or not, after the batches before. A query that succeeds prints one array; a change, nothing. */
-  run(lines: readonly string[], areQueries: boolean): Promise<Outcome[]> {
-    const outcomes = this.#lastBatch.then(() => this.#exchange(lines, areQueries));
-    this.#lastBatch = outcomes.catch(() => {});
-    return outcomes;
-  }
-
-  /** The batches that it has been given still run. */
+  /** A batch that it has been given still runs. */
   end(): void {
     this.#isOpen = false;
     clearTimeout(this.#lifetime);
-    void this.#lastBatch.then(() => this.#child.stdin?.end());
+    this.#child.stdin?.end();
   }
 
-  async #exchange(lines: readonly string[], areQueries: boolean): Promise<Outcome[]> {
+  /** Runs every line, failed or not. One batch at a time. A query that succeeds prints one array; a change, nothing. */
+  async run(lines: readonly string[], areQueries: boolean): Promise<Outcome[]> {
     const firstLine = this.#linesSent + 1;
     this.#linesSent += lines.length + 1;
     const timer = setTimeout(() => this.#fail(this.#complaint(`no answer in ${TIMEOUT_MS / 1000} s`)), TIMEOUT_MS);
@@ -91,7 +84,7 @@ export class BatchProgram {
   }
 
   async #until(isDone: () => boolean): Promise<void> {
-    while (this.#failure || !isDone()) {
+    while (!isDone()) {
       if (this.#failure) throw this.#failure;
       await new Promise<void>((resolve) => {
         this.#wake = resolve;

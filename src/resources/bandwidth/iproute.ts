@@ -1,3 +1,4 @@
+import PQueue from "p-queue";
 import { NodeallocError } from "../../errors.ts";
 import { BatchProgram } from "./batch-program.ts";
 import { type Outcome, type Program, runAlone, type Tool } from "./program.ts";
@@ -11,6 +12,7 @@ const GONE = /Cannot find device|does not exist|No such device/;
 
 /** `ip` and `tc` in one network namespace. Each starts when first needed, and serves the commands that follow. */
 export class Iproute {
+  readonly #turns = { ip: new PQueue({ concurrency: 1 }), tc: new PQueue({ concurrency: 1 }) };
   readonly #running = new Map<Tool, BatchProgram>();
   /** The links that the programs may know, with their indexes once listed. */
   #links = new Map<string, number | undefined>();
@@ -78,11 +80,17 @@ export class Iproute {
       for (const command of commands) outcomes.push(await runAlone(this.#programOf(tool), command));
       return outcomes;
     }
-    const running = this.#running.get(tool);
-    const program = running?.isOpen ? running : new BatchProgram(this.#programOf(tool));
-    this.#running.set(tool, program);
     const lines = commands.map((command) => command.join(" "));
-    return program.run(lines, areQueries);
+    // Chosen in its turn, so that a batch that ends the program fails no other pod's.
+    return this.#turns[tool].add(() => this.#openProgram(tool).run(lines, areQueries));
+  }
+
+  #openProgram(tool: Tool): BatchProgram {
+    const running = this.#running.get(tool);
+    if (running?.isOpen) return running;
+    const started = new BatchProgram(this.#programOf(tool));
+    this.#running.set(tool, started);
+    return started;
   }
 }
 
