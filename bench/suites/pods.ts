@@ -21,12 +21,14 @@ const memory = request("heap", "memory", { size: "64Mi" });
 const nic = request("nic", "bandwidth", { egress: "10M", ingress: "10M" });
 const PLAIN = "No claim";
 const memoryOnly = [claimTemplate("memory", [memory])];
-/** The last shows what Kubernetes itself takes for a claim. */
+const both = [claimTemplate("both", [memory, nic])];
+/** The last two show what a claim takes before anything is enforced. */
 const COLUMNS = [
   { label: PLAIN, enforcement: "required", claims: [] },
   { label: "Memory", enforcement: "required", claims: memoryOnly },
-  { label: "Memory and bandwidth", enforcement: "required", claims: [claimTemplate("both", [memory, nic])] },
-  { label: "Memory, not enforced", enforcement: "none", claims: memoryOnly },
+  { label: "Memory and bandwidth", enforcement: "required", claims: both },
+  { label: "Memory, only counted", enforcement: "none", claims: memoryOnly },
+  { label: "Both, only counted", enforcement: "none", claims: both },
 ];
 
 export async function pods(cluster: Cluster, { runs }: { runs: number }): Promise<Results> {
@@ -39,9 +41,9 @@ export async function pods(cluster: Cluster, { runs }: { runs: number }): Promis
       if (installed !== enforcement) {
         await cluster.installAgent({ config: { enforcement } });
         await cluster.waitDevices(["memory-0", "nic-uplink0"]);
-        await sleep(SETTLE_MS);
         installed = enforcement;
       }
+      await sleep(SETTLE_MS);
       console.error(`run ${run} of ${runs}: ${label}`);
       const stolen = meterSteal();
       results.get(label)?.push({ ...(await startTogether(cluster, claims)), [STOLEN]: stolen() });
@@ -73,6 +75,8 @@ async function startTogether(cluster: Cluster, claims: typeof memoryOnly): Promi
   });
   const after = await scrapeAgent(cluster);
   await namespace.remove();
+  // Its teardown would otherwise fall into the next column's time.
+  await cluster.waitGone("Namespace", namespace.name);
   return {
     [`${PODS} pods until Running, s`]: elapsed / 1000,
     [LOOP_DELAY]: loopDelayMs(after),
