@@ -34,16 +34,22 @@ function scriptedProgram() {
 
 test("each batch gets its own answers and errors, also when the program is ended meanwhile", async () => {
   const program = scriptedProgram();
-  expect(await program.run(["echo '[1]'", "echo first >&2; false", "echo '[2]'"], true)).toEqual([
-    { output: "[1]\n" },
-    { output: "", error: "first" },
-    { output: "[2]\n" },
-  ]);
+  expect(await program.run(["echo '[1]'", "echo '[2]'"], true)).toEqual([{ output: "[1]\n" }, { output: "[2]\n" }]);
   const changes = await program.run(["true", "echo second >&2; false"], false);
   expect(changes).toEqual([{ output: "" }, { output: "", error: "second" }]);
   const last = program.run(["echo '[3]'"], true);
   program.end();
   expect(await last).toEqual([{ output: "[3]\n" }]);
+});
+
+test("a failed query leaves the others their answers, and the program takes no more", async () => {
+  const program = scriptedProgram();
+  expect(await program.run(["echo '[1]'", "echo why >&2; false", "echo '[2]'"], true)).toEqual([
+    { output: "[1]\n" },
+    { output: "", error: "why" },
+    { output: "[2]\n" },
+  ]);
+  expect(program.isOpen).toBe(false);
 });
 
 test("a batch that ends the program does not fail those that wait for their turn", async () => {

@@ -62,6 +62,8 @@ export class BatchProgram {
       const complaints = [...this.#printed.stderr.matchAll(/(.*?)Command failed -:(\d+)\n/gs)].slice(0, -1);
       const errors = new Map(complaints.map(([, text = "", line]) => [Number(line) - firstLine, oneLine(text)]));
       this.#printed.stderr = "";
+      // A query that failed midway has printed something, which the next batch might take for its answer.
+      if (areQueries && errors.size > 0) this.end();
       const outputs = await this.#arrays(areQueries ? lines.length - errors.size : 0);
       return lines.map((_, index) => {
         const error = errors.get(index);
