@@ -10,7 +10,7 @@ import { Machine, Service } from "./machine.ts";
 import { shellWords } from "./process.ts";
 import { obstacleTo } from "./requirements.ts";
 import { type NodeContext, TestNode } from "./test-node.ts";
-import { Hopeless, waitFor } from "./wait.ts";
+import { waitFor } from "./wait.ts";
 
 const GATEWAY = "10.77.2.1";
 const GATEWAY6 = "fd77:2::1";
@@ -52,11 +52,9 @@ export class Guest extends TestNode {
       existsSync(this.disk) || this.provision(),
     ]);
     await this.qemu.launch(this.qemuCommand(system));
-    const answers = async (): Promise<boolean> => {
-      if (!(await this.qemu.running())) throw new Hopeless(`QEMU exited:\n${(await this.qemu.log()).slice(-3000)}`);
-      return (await this.tryExec(["true"], { timeoutMs: 20_000 })).code === 0;
-    };
-    await waitFor("the guest to boot (its console is in qemu.log)", answers, { timeoutMs: 240_000, intervalMs: 500 });
+    const answers = async (): Promise<boolean> => (await this.tryExec(["true"], { timeoutMs: 20_000 })).code === 0;
+    const patience = { timeoutMs: 240_000, intervalMs: 500 };
+    await this.qemu.until("to boot the guest (its console is in qemu.log)", answers, patience);
     await writeFile(this.poweredMark, "");
     await this.prepareBoot(GUEST_CNI_DIR);
     if (HAS_IPV6) await this.sh(`ip address add ${this.address6}/64 dev uplink0; ip route add default via ${GATEWAY6}`);

@@ -84,8 +84,8 @@ export class Service {
     await waitFor(`${this.name} ${what}`, probe, options);
   }
 
-  untilPrinted(text: string, options?: WaitOptions): Promise<void> {
-    return this.until(`to print ${JSON.stringify(text)}`, async () => (await this.log()).includes(text), options);
+  untilPrinted(text: string): Promise<void> {
+    return this.until(`to print ${JSON.stringify(text)}`, async () => (await this.log()).includes(text));
   }
 
   /** All that it has printed, over all its starts. */
