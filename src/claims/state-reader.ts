@@ -60,6 +60,13 @@ export class StateReader implements ClaimReader {
     };
   }
 
+  mayLackRecord(podUid: string): boolean {
+    const { cache, ports, unread } = this.state;
+    if (!unread || cache.unknown().some(({ podUids }) => podUids.includes(podUid))) return true;
+    const pod = unread.size > 0 ? ports.cluster.pod(podUid) : undefined;
+    return pod !== undefined && claimNamesOf(pod).some((name) => unread.has(qualifiedName(name)));
+  }
+
   subscribe(listener: (uid?: string) => void): () => void {
     return this.state.subscribe(listener);
   }

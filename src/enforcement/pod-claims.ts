@@ -56,7 +56,8 @@ export class LiveNodeView implements NodeView {
   }
 
   get complete(): boolean {
-    return this.#context.claims.complete;
+    const { claims, pods } = this.#context;
+    return !pods.all().some(({ sandbox }) => claims.mayLackRecord(sandbox.pod.uid));
   }
 
   get pods(): ClaimedPod[] {

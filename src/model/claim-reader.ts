@@ -54,6 +54,8 @@ export interface ClaimReader {
   /** Today's devices, and those that have vanished under a claim. */
   devices(): readonly DeviceUse[];
   admissionOf(podUid: string): AdmissionResult;
+  /** Whether the pod may run on a claim that has no record, and so hold more than the records say. */
+  mayLackRecord(podUid: string): boolean;
   /** Calls back after each change, with the claim's UID when it concerns one. */
   subscribe(listener: (uid?: string) => void): () => void;
 }

@@ -116,6 +116,7 @@ export class TestNode {
 
   readonly reader: ClaimReader = {
     complete: true,
+    mayLackRecord: () => false,
     get: (uid) => this.reader.held().find(({ info }) => info.uid === uid),
     held: () => [...this.held.values()].map((info) => ({ info, state: "Prepared" })),
     troubled: () => [],
