@@ -1,8 +1,13 @@
 import { existsSync } from "node:fs";
 import { readdir, rm, rmdir } from "node:fs/promises";
 import { join } from "node:path";
-import { RECORDS_DIRECTORY, SET_ASIDE_DIRECTORY, STARTED_MARKER } from "../checkpoint/record-store.ts";
-import { type Scan, scanRecords } from "../checkpoint/scan.ts";
+import {
+  RECORDS_DIRECTORY,
+  type Scan,
+  SET_ASIDE_DIRECTORY,
+  STARTED_MARKER,
+  scanRecords,
+} from "../checkpoint/record-store.ts";
 import { LOCK_FILE, lockState } from "../checkpoint/state-lock.ts";
 import { pluginSockets } from "../kubelet/socket-paths.ts";
 import { ClaimFiles } from "../runtime/cdi/claim-files.ts";

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterEach, beforeEach, expect, test } from "vitest";
 import { realDisk } from "../support/disk.ts";
-import { decodeRecord, seal } from "./codec.ts";
+import { decodeRecord, seal } from "./record.ts";
 import { RecordStore } from "./record-store.ts";
 
 // Written by the first release. Never change it: every later release must open it.
@@ -60,20 +60,9 @@ test("every cut and every flipped bit is damage", () => {
   }
 });
 
-test("a later release's fields survive a rewrite, and go with the item that has them", async () => {
-  const later = structuredClone(content);
-  Object.assign(later, { added: [1] });
-  Object.assign(later.claim.grants[1], { priority: "high" });
-  Object.assign(later.claim.pods[0].containers[1], { note: "é" });
-  writeFileSync(path, seal(later));
-  const { store, records } = await open();
-  const { claim } = records[0];
-  await store.save({ ...records[0], claim: { ...claim, pods: [{ ...claim.pods[0], uid: "new" }, claim.pods[0]] } });
-
-  const stored = JSON.parse(readFileSync(path, "utf8"));
-  expect([stored.added, stored.claim.grants[1].priority]).toEqual([[1], "high"]);
-  expect(stored.claim.pods.map(({ containers }) => containers[1].note)).toEqual([undefined, "é"]);
-  expect((await open()).bad).toEqual([]);
+test("a field that this release does not know is no damage", async () => {
+  writeFileSync(path, seal({ ...content, added: [1] }));
+  expect(await open()).toMatchObject({ records: [record], bad: [] });
 });
 
 test("a newer format is reported and never overwritten, and is kept aside when its claim ends", async () => {

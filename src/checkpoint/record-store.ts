@@ -1,17 +1,33 @@
 import { createHash } from "node:crypto";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { TEMPORARY_SUFFIX, writeAtomically } from "../support/atomic-write.ts";
 import { type Disk, realDisk } from "../support/disk.ts";
 import { hasCode, ifMissing, messageOf, NodeallocError } from "../support/errors.ts";
 import { whyUnwritable } from "../support/writable.ts";
-import { type Decoded, decodeRecord, encodeRecord } from "./codec.ts";
-import { groupCommit } from "./group-commit.ts";
-import type { ClaimRecord } from "./record.ts";
-import { type BadRecord, RECORD_SUFFIX, type RecordOwner, readRecord, type Scan, scanRecords } from "./scan.ts";
+import { type ClaimRecord, type Decoded, decodeRecord, FORMAT_VERSION, seal } from "./record.ts";
 
 export const RECORDS_DIRECTORY = "claims";
+export const RECORD_SUFFIX = ".json";
 export const SET_ASIDE_DIRECTORY = "damaged";
 export const STARTED_MARKER = "started";
+
+export interface RecordOwner {
+  /** Absent to accept any node's records, as when reading a copy. */
+  readonly node?: string;
+  readonly driver: string;
+}
+
+export interface BadRecord {
+  readonly uid: string;
+  readonly path: string;
+  readonly kind: "damaged" | "foreign" | "newer";
+  readonly cause: string;
+}
+
+export interface Scan {
+  readonly records: readonly ClaimRecord[];
+  readonly bad: readonly BadRecord[];
+}
 
 export interface Opened extends Scan {
   /** `lost`: an agent has run on this state directory, yet its records' directory was gone. */
@@ -24,7 +40,7 @@ export interface Opened extends Scan {
 export class RecordStore {
   readonly #directory: string;
   readonly #syncDirectory: () => Promise<void>;
-  /** Valid records on disk, which a rewrite must first read for fields that we do not know. */
+  /** The records that were valid when they were last read or written. */
   readonly #valid = new Set<string>();
   readonly #bad = new Map<string, BadRecord>();
 
@@ -90,7 +106,7 @@ export class RecordStore {
     if (this.#bad.get(uid)?.kind === "newer") return;
     const path = this.#pathOf(uid);
     try {
-      await this.#write(path, encodeRecord(record, await this.#previous(uid)));
+      await this.#write(path, seal(record));
       this.#valid.add(uid);
       this.#bad.delete(uid);
       await this.#syncDirectory();
@@ -118,12 +134,6 @@ export class RecordStore {
   #pathOf(uid: string): string {
     if (uid.includes("/")) throw new NodeallocError("invalid", `${JSON.stringify(uid)} is not a claim's UID`);
     return join(this.#directory, uid + RECORD_SUFFIX);
-  }
-
-  async #previous(uid: string): Promise<Decoded | undefined> {
-    if (!this.#valid.has(uid)) return undefined;
-    // Memory has all that we know, so a file that has since become unreadable is simply replaced.
-    return this.disk.read(this.#pathOf(uid)).then(decodeRecord, () => undefined);
   }
 
   async #write(path: string, bytes: Buffer): Promise<void> {
@@ -155,4 +165,55 @@ export class RecordStore {
     await this.disk.write(join(this.stateDir, STARTED_MARKER), Buffer.alloc(0));
     await this.disk.syncDirectory(this.stateDir);
   }
+}
+
+function whyForeign({ node, driver, claim }: ClaimRecord, uid: string, owner: RecordOwner): string | undefined {
+  if (driver !== owner.driver) return `it belongs to driver ${JSON.stringify(driver)}`;
+  if (node !== (owner.node ?? node)) return `it belongs to node ${JSON.stringify(node)}`;
+  return claim.uid === uid ? undefined : `it holds claim ${JSON.stringify(claim.uid)}`;
+}
+
+async function readRecord(disk: Disk, path: string, owner: RecordOwner): Promise<ClaimRecord | BadRecord> {
+  const uid = basename(path).slice(0, -RECORD_SUFFIX.length);
+  const decoded = await disk
+    .read(path)
+    .then(decodeRecord, (error): Decoded => ({ kind: "damaged", cause: `it cannot be read: ${messageOf(error)}` }));
+  if (decoded.kind === "damaged") return { uid, path, ...decoded };
+  if (decoded.kind === "newer") {
+    const cause = `it has format version ${decoded.formatVersion}, and this release reads up to ${FORMAT_VERSION}`;
+    return { uid, path, kind: "newer", cause };
+  }
+  const cause = whyForeign(decoded.record, uid, owner);
+  return cause ? { uid, path, kind: "foreign", cause } : decoded.record;
+}
+
+/** Reads every record of a `claims` directory, and changes nothing. Throws when the directory cannot be listed. */
+export async function scanRecords(disk: Disk, directory: string, owner: RecordOwner): Promise<Scan> {
+  const records: ClaimRecord[] = [];
+  const bad: BadRecord[] = [];
+  const names = (await disk.list(directory)).filter((name) => name.endsWith(RECORD_SUFFIX)).sort();
+  for (const name of names) {
+    const read = await readRecord(disk, join(directory, name), owner);
+    if ("claim" in read) records.push(read);
+    else bad.push(read);
+  }
+  return { records, bad };
+}
+
+/**
+ * Shares one slow `commit` among the callers that arrive while another is running. A caller is only ever answered by
+ * a commit that began after its call, since an earlier one may have missed its change.
+ */
+function groupCommit(commit: () => Promise<void>): () => Promise<void> {
+  let latest: Promise<void> = Promise.resolve();
+  let waiting: Promise<void> | undefined;
+  const begin = (): Promise<void> => {
+    waiting = undefined;
+    return commit();
+  };
+  return () => {
+    waiting ??= latest.then(begin, begin);
+    latest = waiting;
+    return waiting;
+  };
 }

@@ -85,8 +85,6 @@ export interface ResourceDefinition<Settings = unknown> {
   /** Does no I/O. */
   create(settings: Settings, environment: ResourceEnvironment): Resource;
 
-  /** The first checkpoint format whose readers know the resource. The default is 1. */
-  readonly formatVersion?: 2;
   readonly deviceTypes: readonly DeviceType[];
   /** The DeviceClass that every install has. */
   readonly deviceClass: string;

@@ -1,5 +1,5 @@
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { decodeRecord } from "../../src/checkpoint/codec.ts";
+import { decodeRecord } from "../../src/checkpoint/record.ts";
 import type { KillPlan } from "./plan.ts";
 
 /** Follows the records of the claims that pods run on, from outside the agent. */

@@ -72,7 +72,7 @@ test("a holder has a whole core and no quota, until it ends or the agent is clea
 
   const recordOf = async (pod) =>
     JSON.parse(await cluster.node.readFile(`/var/lib/nodealloc/claims/${(await ns.claimOf(pod)).metadata.uid}.json`));
-  expect([await recordOf("holder"), await recordOf("local")].map(({ formatVersion }) => formatVersion)).toEqual([2, 1]);
+  expect([await recordOf("holder"), await recordOf("local")].map(({ formatVersion }) => formatVersion)).toEqual([2, 2]);
   await ns.createPod("next", holder);
   expect(await why(ns, "next", "DeviceFull")).toContain("cpu-0");
   expect(await plugin("top")).toMatch(/cpu-0 +cpus \(guaranteed\) .*100%/);

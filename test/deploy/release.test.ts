@@ -4,7 +4,7 @@ import { load } from "js-yaml";
 import { expect, test } from "vitest";
 import { renderChart } from "../../scripts/deploy/generated-files.ts";
 import { parseConfig } from "../../src/agent/config/load.ts";
-import { decodeRecord, encodeRecord } from "../../src/checkpoint/codec.ts";
+import { decodeRecord, seal } from "../../src/checkpoint/record.ts";
 import { bigintAsText } from "../../src/support/json-values.ts";
 import { helmProgram } from "./tools.ts";
 
@@ -19,7 +19,7 @@ function expectReadAsThen(bytes) {
 
 test.each(readdirSync(new URL("claims", FIXTURES)))("its record %s opens, and is written back the same", (name) => {
   const bytes = read(`claims/${name}`);
-  expect(String(encodeRecord(decodeRecord(bytes).record))).toBe(String(bytes));
+  expect(String(seal(decodeRecord(bytes).record))).toBe(String(bytes));
 });
 
 test("a configuration with each of its keys means what it meant", () => {

@@ -1,6 +1,6 @@
 // Single histories, each with the outcome that users expect. The model test covers their interleavings.
 import { beforeEach, describe, expect, test, vi } from "vitest";
-import { decodeRecord, seal } from "../../src/checkpoint/codec.ts";
+import { decodeRecord, seal } from "../../src/checkpoint/record.ts";
 import { MAX_CLAIMS } from "../../src/claims/admission.ts";
 import { ROOM_WAIT_MS } from "../../src/claims/prepare.ts";
 import { device, GRACE_MS, recordPath } from "./agent-process.ts";

@@ -1,17 +1,17 @@
-import type { ClaimRecord } from "../../checkpoint/record.ts";
+import { type ClaimRecord, FORMAT_VERSION } from "../../checkpoint/record.ts";
 import type { RecordStore } from "../../checkpoint/record-store.ts";
 import type { ClaimStore } from "../../claims/ports.ts";
 import type { StoredClaims } from "../../claims/restore.ts";
 import { type ClaimInfo, cdiDeviceId, isUid, requestsOf } from "../../model/claim-info.ts";
 import type { Device, Finding } from "../../model/device.ts";
 import type { RecordEvent } from "../../model/event.ts";
-import { RESOURCES } from "../../resources/registry.ts";
 import { messageOf, NodeallocError } from "../../support/errors.ts";
 import type { Logger } from "../../support/logger.ts";
 import { DRIVER } from "../../support/names.ts";
+import { formatQuantity } from "../../support/quantity.ts";
 import type { Config } from "../config/schema.ts";
-import { describeChanges, type Granted } from "./policy-changes.ts";
 
+type Granted = Pick<ClaimRecord, "claim" | "policy">;
 type Operation = "save" | "remove";
 
 /** Longer than kubelet's retries, so a fault that lasts is never shown as gone. */
@@ -94,7 +94,7 @@ export class ClaimRecords implements ClaimStore {
     const policy = earlier?.claim.grants === claim.grants ? earlier.policy : this.#policyFor(claim);
     const cdiDeviceIds = requestsOf(claim).map((request) => cdiDeviceId(claim.uid, request));
     const record = {
-      formatVersion: formatVersionOf(claim),
+      formatVersion: FORMAT_VERSION,
       node: this.options.nodeName,
       driver: DRIVER,
       policy,
@@ -122,9 +122,18 @@ export class ClaimRecords implements ClaimStore {
     return true;
   }
 
-  /** How today's hardware and configuration differ from those under which the held claims were granted. */
+  /** One finding for each way in which the hardware or the configuration has changed under the held claims. */
   changes(): Finding[] {
-    return describeChanges(this.#granted.values(), this.options.config.enforcement, this.options.devices());
+    const { config, devices } = this.options;
+    const counts = new Map<string, number>();
+    for (const { policy } of this.#granted.values()) {
+      for (const change of changesSince(policy, config.enforcement, devices()))
+        counts.set(change, (counts.get(change) ?? 0) + 1);
+    }
+    return [...counts].sort().map(([change, count]) => ({
+      reason: "ChangedSinceGranted",
+      message: `${change} since ${count === 1 ? "1 claim was" : `${count} claims were`} granted; nothing is taken from them`,
+    }));
   }
 
   #policyFor(claim: ClaimInfo): ClaimRecord["policy"] {
@@ -157,8 +166,14 @@ export class ClaimRecords implements ClaimStore {
   }
 }
 
-/** The oldest that can hold the claim, so that a rollback can read as many records as possible. */
-function formatVersionOf({ grants }: ClaimInfo): ClaimRecord["formatVersion"] {
-  const used = RESOURCES.filter(({ name }) => grants.some(({ resource }) => resource === name));
-  return used.find(({ formatVersion }) => formatVersion)?.formatVersion ?? 1;
+function* changesSince(policy: Granted["policy"], enforcement: string, devices: readonly Device[]): Generator<string> {
+  if (policy.enforcement !== enforcement) yield `enforcement has changed from ${policy.enforcement} to ${enforcement}`;
+  for (const { name, capacities } of policy.devices) {
+    const today = devices.find((device) => device.name === name);
+    for (const [key, { unit, allocatable }] of Object.entries(capacities)) {
+      const now = today?.capacities[key]?.allocatable ?? 0n;
+      if (now === allocatable) continue;
+      yield `the allocatable ${key} of ${name} has changed from ${formatQuantity(allocatable, unit)} to ${formatQuantity(now, unit)}`;
+    }
+  }
 }

@@ -4,7 +4,7 @@ import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { encodeRecord, seal } from "../../checkpoint/codec.ts";
+import { seal } from "../../checkpoint/record.ts";
 import { lockState } from "../../checkpoint/state-lock.ts";
 import { sampleDraFile, signedFile } from "../../state-files/testing/sample-files.ts";
 
@@ -178,7 +178,7 @@ describe("our own records", () => {
     attributes: {},
     capacities: { size: { unit: "bytes", allocatable: 1n } },
   };
-  const record = encodeRecord({
+  const record = seal({
     ...{ formatVersion: 1, node: "n", driver: "nodealloc.dev", cdiDeviceIds: [] },
     policy: { enforcement: "required", devices: [device] },
     claim: { uid: "good", namespace: "db", name: "cache", alias: "cache", grants: [grant], pods: [] },

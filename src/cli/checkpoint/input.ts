@@ -1,9 +1,8 @@
 import { createReadStream, type Stats } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
-import { looksLikeRecord } from "../../checkpoint/codec.ts";
-import { RECORDS_DIRECTORY, SET_ASIDE_DIRECTORY } from "../../checkpoint/record-store.ts";
-import { RECORD_SUFFIX } from "../../checkpoint/scan.ts";
+import { looksLikeRecord } from "../../checkpoint/record.ts";
+import { RECORD_SUFFIX, RECORDS_DIRECTORY, SET_ASIDE_DIRECTORY } from "../../checkpoint/record-store.ts";
 import { LOCK_FILE } from "../../checkpoint/state-lock.ts";
 import { collectStateBytes, loadStateBytes } from "../../state-files/load.ts";
 import { FILE_NAMES, type StateKind } from "../../state-files/reading.ts";

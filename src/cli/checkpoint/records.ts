@@ -1,9 +1,7 @@
 // The three commands, for nodealloc's own checkpoint.
 import { basename } from "node:path";
-import { decodeRecord } from "../../checkpoint/codec.ts";
-import type { ClaimRecord } from "../../checkpoint/record.ts";
-import { RecordStore } from "../../checkpoint/record-store.ts";
-import { type BadRecord, RECORD_SUFFIX, type Scan, scanRecords } from "../../checkpoint/scan.ts";
+import { type ClaimRecord, decodeRecord } from "../../checkpoint/record.ts";
+import { type BadRecord, RECORD_SUFFIX, RecordStore, type Scan, scanRecords } from "../../checkpoint/record-store.ts";
 import { lockState } from "../../checkpoint/state-lock.ts";
 import { reformatJson } from "../../state-files/go/json-reader.ts";
 import { realDisk } from "../../support/disk.ts";

@@ -27,7 +27,6 @@ export const cpu: ResourceDefinition<CpuSettings> = {
   name: RESOURCE,
   settings: cpuSettingsSchema.prefault({}),
   create: (settings, environment) => createCpuResource({ ...environment, settings }),
-  formatVersion: 2,
   deviceClass: `cpu.${DRIVER}`,
   deviceTypes: [
     {
