@@ -4,9 +4,12 @@ import { RESOURCES } from "../src/resources/registry.ts";
 
 /** Kubernetes and Linux use these words too, and the rest of the program must be able to. */
 const COMMON_WORDS = ["memory", "hugepages", "cpu"];
+/** Its remedies name the settings of every resource. */
+const CATALOGUE = "model/reasons.ts";
 
 const files = readdirSync("src", { recursive: true, encoding: "utf8" }).filter(
-  (file) => file.endsWith(".ts") && !/\.test\.ts$|(^|\/)(testing|generated|state-files)\//.test(file),
+  (file) =>
+    file.endsWith(".ts") && file !== CATALOGUE && !/\.test\.ts$|(^|\/)(testing|generated|state-files)\//.test(file),
 );
 for (const { name, deviceTypes } of RESOURCES) {
   const words = [name, ...deviceTypes.map(({ type }) => type)].filter((word) => !COMMON_WORDS.includes(word));

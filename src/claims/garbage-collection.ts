@@ -123,7 +123,7 @@ async function apply(state: NodeState, entry: Entry, result: Result, graceMs: nu
   const { uid } = entry.claim;
   if (result !== "orphan") {
     const message = result !== "inUse" && `no pod seems to use it, but it is kept: ${result.unsure}`;
-    const suspicion = message ? { reason: "SuspectedOrphan", message } : undefined;
+    const suspicion = message ? { reason: "SuspectedOrphan" as const, message } : undefined;
     if (entry.info && (entry.state === "Orphaned" || !isDeepStrictEqual(entry.suspicion, suspicion))) {
       cache.set(uid, notOrphaned(entry, suspicion));
     }

@@ -1,6 +1,7 @@
 import type { ClaimInfo } from "../model/claim-info.ts";
 import type { ObjectRef } from "../model/cluster.ts";
 import type { RecordEvent } from "../model/event.ts";
+import type { Reason } from "../model/reasons.ts";
 import type { Logger } from "../support/logger.ts";
 import { qualifiedName } from "../support/names.ts";
 
@@ -15,7 +16,7 @@ export class Reporter {
 
   refused(pod: ObjectRef, step: "Start" | "Update", why: string): void {
     this.counts.refusals++;
-    this.#warn(pod, `${step}Refused`, why);
+    this.#warn(pod, step === "Start" ? "StartRefused" : "UpdateRefused", why);
   }
 
   notEnforced(pod: ObjectRef, why: string, claim?: ClaimInfo): void {
@@ -33,7 +34,7 @@ export class Reporter {
     this.#warn(pod, "DriftRepaired", `something changed the limits, and they have been restored: ${state}`, claim);
   }
 
-  #warn(pod: ObjectRef, reason: string, text: string, claim?: ClaimInfo): void {
+  #warn(pod: ObjectRef, reason: Reason, text: string, claim?: ClaimInfo): void {
     const message = claim ? `claim ${qualifiedName(claim)}: ${text}` : text;
     this.log.warn(
       { pod: qualifiedName(pod), claim: claim && qualifiedName(claim), claimUid: claim?.uid, reason },

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { V1AllocatedDeviceStatus } from "@kubernetes/client-node";
 import type { ObjectRef } from "../model/cluster.ts";
+import type { Reason } from "../model/reasons.ts";
 import { timestamp } from "../support/json-values.ts";
 import type { Logger } from "../support/logger.ts";
 import { DRIVER, qualifiedName } from "../support/names.ts";
@@ -16,7 +17,7 @@ import type { Wire, WireClaim } from "./wire.ts";
 export interface DeviceCondition {
   readonly type: string;
   readonly status: "True" | "False" | "Unknown";
-  readonly reason: string;
+  readonly reason: Reason;
   readonly message: string;
 }
 
@@ -40,7 +41,7 @@ interface Wanted {
 // A starting pod goes through several states in a moment, and only the last is worth a write.
 const GATHER_MS = 500;
 const CONFLICT_ATTEMPTS = 3;
-const WRITTEN: Health = { ok: true, reason: "Written", message: "the claims' device conditions are up to date" };
+const WRITTEN: Health = { ok: true, reason: "AsExpected", message: "the claims' device conditions are up to date" };
 
 /** Writes conditions into our entries of claims' `status.devices`, in the background and only on change. */
 export class ClaimStatusWriter extends HealthSource {

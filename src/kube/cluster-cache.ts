@@ -14,7 +14,7 @@ import { toPodView } from "./pod-view.ts";
 import type { WireClaim, WireList, WireObject, WirePod } from "./wire.ts";
 
 const NOT_LISTED = starting("the first list of this node's pods");
-const WATCHING: Health = { ok: true, reason: "Watching", message: "watching this node's pods and their claims" };
+const WATCHING: Health = { ok: true, reason: "AsExpected", message: "watching this node's pods and their claims" };
 
 /** This node's pods and the claims that they name. Its cost does not depend on the rest of the cluster. */
 export class ClusterCache extends HealthSource implements Cluster {

@@ -1,3 +1,4 @@
+import type { Reason } from "../model/reasons.ts";
 import { messageOf } from "../support/errors.ts";
 import { Listeners } from "../support/listeners.ts";
 import type { Logger } from "../support/logger.ts";
@@ -6,8 +7,7 @@ import { ApiError } from "./api-error.ts";
 /** How one part's dealings with the API server stand. It holds no clock, so it can go into a condition. */
 export interface Health {
   readonly ok: boolean;
-  /** UpperCamelCase, and part of the API once released. */
-  readonly reason: string;
+  readonly reason: Reason;
   readonly message: string;
 }
 

@@ -38,7 +38,7 @@ const LOOK_AGAIN_MS = 750;
 const TYPE = { apiVersion: NODE_ALLOCATION_VERSION, kind: "NodeAllocation" };
 
 const NOT_READ = starting("the first read of the NodeAllocation");
-const WRITTEN: Health = { ok: true, reason: "Written", message: "the NodeAllocation is up to date" };
+const WRITTEN: Health = { ok: true, reason: "AsExpected", message: "the NodeAllocation is up to date" };
 const CRD_MISSING: Health = {
   ok: false,
   reason: "CrdMissing",

@@ -4,9 +4,6 @@ import type { WireSlice } from "./wire.ts";
 /** The name of both the ValidatingAdmissionPolicy and its binding. */
 export const SINGLE_DEVICE_POLICY = "nodealloc-single-device-requests";
 
-export const GATE_ADVICE =
-  "enable the feature gate DRAConsumableCapacity on kube-apiserver, kube-scheduler, kube-controller-manager and kubelet";
-
 export interface ServerVersion {
   readonly major: string;
   /** Some providers append a `+`. */

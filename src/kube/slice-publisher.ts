@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Device } from "../model/device.ts";
+import { REASONS } from "../model/reasons.ts";
 import type { Logger } from "../support/logger.ts";
 import { DRIVER } from "../support/names.ts";
 import { WorkQueue } from "../support/work-queue.ts";
@@ -12,7 +13,6 @@ import type { NodeWatch } from "./node-watch.ts";
 import { ObjectWatch } from "./object-watch.ts";
 import { ADMISSION_BINDINGS, ADMISSION_POLICIES, objectPath, SLICES, selecting } from "./paths.ts";
 import {
-  GATE_ADVICE,
   gateProbe,
   isConsumable,
   mayHaveSchedulerBug,
@@ -42,7 +42,7 @@ const NO_DEVICES_YET = starting("the node's devices");
 const GATE_OFF: Health = {
   ok: false,
   reason: "ConsumableCapacityDisabled",
-  message: `no devices are published, because the API server drops consumable capacity: ${GATE_ADVICE}`,
+  message: `no devices are published, because the API server drops consumable capacity. ${REASONS.ConsumableCapacityDisabled.remedy}`,
 };
 const POLICY_MISSING: Health = {
   ok: false,
@@ -138,7 +138,7 @@ export class SlicePublisher extends HealthSource {
     const empty: Pool = { nodeName: node.name, nodeUid: node.node.uid, slices: [] };
     const withdraw = (health: Health): Promise<Health> => this.apply(empty, signal).then(() => health);
     if (devices.length === 0)
-      return withdraw({ ok: true, reason: "Published", message: "there are no devices to publish" });
+      return withdraw({ ok: true, reason: "AsExpected", message: "there are no devices to publish" });
 
     const { schedulerBug, consumable } = await this.learnServer(signal);
     if (!consumable) return withdraw(GATE_OFF);
@@ -152,7 +152,7 @@ export class SlicePublisher extends HealthSource {
     if (!(await this.apply({ ...empty, slices: wanted }, signal))) return withdraw(GATE_OFF);
     return {
       ok: true,
-      reason: "Published",
+      reason: "AsExpected",
       message: `publishing ${devices.length} device${devices.length === 1 ? "" : "s"}`,
     };
   }

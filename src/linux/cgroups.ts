@@ -57,7 +57,9 @@ export class Cgroups {
   }
 
   /** Why the agent cannot use a controller, if it cannot. */
-  lacks(controller: Controller): { reason: string; message: string } | undefined {
+  lacks(
+    controller: Controller,
+  ): { reason: "CgroupControllerMissing" | "CgroupsReadOnly"; message: string } | undefined {
     const directory = this.directory(controller);
     if (!(this.unifiedControllers?.includes(controller) ?? existsSync(join(directory, "cgroup.procs")))) {
       return {

@@ -1,4 +1,5 @@
 import type { Unit } from "../support/quantity.ts";
+import type { Reason } from "./reasons.ts";
 
 /** One consumable amount of a device, such as `size` or `egress`. */
 export interface Capacity {
@@ -28,8 +29,7 @@ export interface Device {
 
 /** Something that an operator should know, shown in the NodeAllocation. */
 export interface Finding {
-  /** UpperCamelCase, and part of the API once released. */
-  readonly reason: string;
+  readonly reason: Reason;
   readonly message: string;
 }
 

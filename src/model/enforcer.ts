@@ -1,4 +1,5 @@
 import type { ClaimInfo } from "./claim-info.ts";
+import type { Reason } from "./reasons.ts";
 import type { Container, Sandbox } from "./sandbox.ts";
 
 /** A pod that has a sandbox, with the claims that have been checked to be its own. */
@@ -52,8 +53,7 @@ export interface GrantMount {
 /** What the kernel says of one claim. */
 export interface EnforcementStatus {
   readonly enforced: boolean;
-  /** UpperCamelCase, and part of the API once released. */
-  readonly reason: string;
+  readonly reason: Reason;
   readonly message: string;
   /** Something of ours had drifted, and has been put right. */
   readonly repaired?: boolean;

@@ -1,10 +1,10 @@
 import type { ObjectRef } from "./cluster.ts";
+import type { Reason } from "./reasons.ts";
 
 /** Becomes a Kubernetes Event. */
 export interface Event {
   readonly type: "Normal" | "Warning";
-  /** UpperCamelCase, and part of the API once released. */
-  readonly reason: string;
+  readonly reason: Reason;
   readonly message: string;
   /** The Event is on this pod, or else on the Node. */
   readonly pod?: ObjectRef;

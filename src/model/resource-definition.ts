@@ -65,17 +65,6 @@ export interface Column {
   total(totals: Totals): Total | undefined;
 }
 
-/** What the commands say of one of the resource's reasons. */
-export interface Advice {
-  readonly reason: string;
-  /**
-   * `node`: a finding, which `doctor` warns of. `claim`: why a claim is not enforced. `undersized`: a grant that may get its
-   * pod killed for lack of memory. `caveat`: an enforced claim whose message `why` passes on.
-   */
-  readonly kind: "node" | "claim" | "undersized" | "caveat";
-  readonly fix?: string;
-}
-
 /** All that the rest of the program knows of a resource. */
 export interface ResourceDefinition<Settings = unknown> {
   /** The name of its `Resource`, and its key in the configuration. */
@@ -94,7 +83,6 @@ export interface ResourceDefinition<Settings = unknown> {
   readonly flags?: readonly AmountFlag[];
   /** For what its `measure` returns. */
   readonly usage?: UsageDefinition;
-  readonly advice: readonly Advice[];
   /** What `doctor` checks on a node, by name. */
   nodeChecks(node: { readonly sysfsDir: string }): Readonly<Record<string, Check>>;
   /** What `doctor` says of a policy of one of kubelet's managers that is in the resource's way. */

@@ -1,5 +1,5 @@
 import type { AmountFlag } from "../model/amount-flag.ts";
-import type { Advice, DeviceType, ResourceDefinition } from "../model/resource-definition.ts";
+import type { DeviceType, ResourceDefinition } from "../model/resource-definition.ts";
 import type { UsageDefinition } from "../model/usage.ts";
 import { DRIVER } from "../support/names.ts";
 import { bandwidth } from "./bandwidth/definition.ts";
@@ -7,7 +7,7 @@ import { cpu } from "./cpu/definition.ts";
 import { memory } from "./memory/definition.ts";
 
 /**
- * Everything that the driver grants. No other file outside a resource's folder may import or name it. Containers are
+ * Everything that the driver grants. Only the catalogue of reasons may also name a resource. Containers are
  * adjusted in this order, so each resource sees the pod's cgroup as those before it have left it.
  */
 export const RESOURCES: readonly ResourceDefinition[] = [cpu, memory, bandwidth];
@@ -27,10 +27,4 @@ export function amountFlags(): AmountFlag[] {
 
 export function usageDefinitions(): UsageDefinition[] {
   return RESOURCES.flatMap(({ usage }) => usage ?? []);
-}
-
-/** By reason. */
-export function adviceOn(kind: Advice["kind"]): Map<string, string> {
-  const advice = RESOURCES.flatMap((resource) => resource.advice).filter((each) => each.kind === kind);
-  return new Map(advice.map(({ reason, fix = "" }) => [reason, fix]));
 }

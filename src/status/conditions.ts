@@ -52,24 +52,24 @@ export function isFlagCondition({ type }: Condition): boolean {
 function observerReadiness({ clusterHealth, kubelet }: StatusInputs, sources: Outcome): Outcome {
   if (!clusterHealth.ok) return clusterHealth;
   if (!knowsKubeletClaims(kubelet)) return sources;
-  return { ok: true, reason: "Observing", message: "The agent follows kubelet's claims, and grants nothing." };
+  return { ok: true, reason: "ObserveMode", message: "The agent follows kubelet's claims, and grants nothing." };
 }
 
 function kubeletOutcome({ kubelet }: StatusInputs): Outcome {
-  const failed = [kubelet.dra, kubelet.memory, kubelet.cpu, kubelet.devicePlugins].filter(
-    ({ health }) => health !== "Healthy" && health !== "Missing",
+  const failed = [kubelet.dra, kubelet.memory, kubelet.cpu, kubelet.devicePlugins].flatMap(({ health, message }) =>
+    health === "Healthy" || health === "Missing" ? [] : { health, message },
   );
   if (hasNoStateFiles(kubelet)) {
     const message =
       "Kubelet's directory holds none of its state files. Check that --kubelet-dir is its root directory.";
     return { ok: false, reason: "NoStateFiles", message };
   }
-  if (!failed[0]) return { ok: true, reason: "Readable", message: "Each of kubelet's sources that exists was read." };
+  if (!failed[0]) return { ok: true, reason: "AsExpected", message: "Each of kubelet's sources that exists was read." };
   return { ok: false, reason: failed[0].health, message: failed.map(({ message }) => message).join("; ") };
 }
 
 function findingsOutcome(findings: readonly Finding[]): Outcome {
-  if (!findings[0]) return { ok: true, reason: "Available", message: "Nothing is withheld or overcommitted." };
+  if (!findings[0]) return { ok: true, reason: "AsExpected", message: "Nothing is withheld or overcommitted." };
   return { ok: false, reason: findings[0].reason, message: findings.map(({ message }) => message).join("; ") };
 }
 
@@ -80,6 +80,6 @@ function flagCondition(reason: FlagReason, flags: readonly Flag[], inputs: Statu
     return { type, status: "Unknown", reason: "SourceUnavailable", message };
   }
   const claims = flags.filter((flag) => flag.reason === reason).map((flag) => qualifiedName(flag.claim));
-  if (claims.length === 0) return { type, status: "True", reason: "NoneFlagged", message: clear };
+  if (claims.length === 0) return { type, status: "True", reason: "AsExpected", message: clear };
   return { type, status: "False", reason, message: `${raised}: ${listSome(claims)}.` };
 }

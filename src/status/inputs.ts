@@ -2,6 +2,7 @@ import type { ClaimReader } from "../model/claim-reader.ts";
 import type { ClaimView, Cluster } from "../model/cluster.ts";
 import type { Finding } from "../model/device.ts";
 import type { EnforcementStatus } from "../model/enforcer.ts";
+import type { Reason } from "../model/reasons.ts";
 import type { CpuState, DraState, MemoryState } from "../state-files/reading.ts";
 import type { Unit } from "../support/quantity.ts";
 import type { SourceHealth } from "./schema.ts";
@@ -10,7 +11,7 @@ import type { SourceHealth } from "./schema.ts";
 export interface ConditionInput {
   readonly type: string;
   readonly ok: boolean;
-  readonly reason: string;
+  readonly reason: Reason;
   readonly message: string;
 }
 

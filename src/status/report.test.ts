@@ -80,7 +80,7 @@ function scene({ pods = [], views = [], entries = [], kubelet = {}, synced = tru
   return {
     nodeName: "n",
     cluster: { synced, pods: () => pods, pod: (uid) => podsByUid.get(uid), claim: ({ name }) => viewsByName.get(name) },
-    clusterHealth: { ok: true, reason: "Watching", message: "" },
+    clusterHealth: { ok: true, reason: "AsExpected", message: "" },
     published: [],
     conditions: [],
     kubelet: {
@@ -130,7 +130,7 @@ describe("other drivers", () => {
       ["gpu-1", "Free", "80Gi"],
     ]);
     expect(status.summary).toEqual({ claims: 1, pods: 1, problems: 0, devices: "1/2", drivers: GPU });
-    expect(status.conditions[0]).toMatchObject({ type: "Ready", status: "True", reason: "Observing" });
+    expect(status.conditions[0]).toMatchObject({ type: "Ready", status: "True", reason: "ObserveMode" });
   });
 
   test("shares add up, and admin access is not charged", () => {
@@ -217,7 +217,7 @@ describe("our own claims", () => {
   test("orphans, refusals and findings are problems", () => {
     const problem = { reason: "Shortage", message: "full" };
     const status = settled({
-      conditions: [{ type: "Ready", ok: true, reason: "Registered", message: "" }],
+      conditions: [{ type: "Ready", ok: true, reason: "AsExpected", message: "" }],
       managed: managing({
         claims: [{ ...held("a", "p", "Orphaned"), problem: { reason: "Orphaned", message: "forgotten" } }],
         troubled: [{ uid: "uid-b", namespace: "ns", name: "b", state: "Refused", pods: [], problem }],

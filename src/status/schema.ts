@@ -1,11 +1,14 @@
 // The NodeAllocation's status. The CRD is generated from this file; the agent imports only its types.
 
 import * as z from "zod";
+import type { Reason } from "../model/reasons.ts";
 import { deviceTypes, RESOURCES } from "../resources/registry.ts";
 import { CLAIM_STATES, DEVICE_STATES } from "./states.ts";
 
 const count = (description: string) => z.int32().min(0).describe(description);
 const text = (description: string) => z.string().describe(description);
+/** Any string in the CRD, so that an agent can write its reasons before the CRD is upgraded. */
+const reason = (description: string) => text(description) as z.ZodType as z.ZodType<Reason>;
 const time = (description: string) => z.string().meta({ description, format: "date-time" });
 const quantity = (description: string) =>
   z
@@ -14,7 +17,7 @@ const quantity = (description: string) =>
     .describe(description);
 
 const problem = z.object({
-  reason: text("The kind of problem, in UpperCamelCase."),
+  reason: reason("The kind of problem, in UpperCamelCase."),
   message: text("What happened, and what to do."),
 });
 
@@ -91,7 +94,7 @@ const claim = z.object({
   enforcement: z
     .object({
       enforced: z.boolean().describe("Whether the kernel confirms the limits."),
-      reason: text("Why, in UpperCamelCase."),
+      reason: reason("Why, in UpperCamelCase."),
       message: text("What was read back from the kernel."),
     })
     .optional()
@@ -189,7 +192,7 @@ const devicePlugins = z.object({
 const condition = z.object({
   type: text("What the condition is about."),
   status: z.enum(["True", "False", "Unknown"]).describe("True is good, for every type."),
-  reason: text("Why, in UpperCamelCase."),
+  reason: reason("Why, in UpperCamelCase."),
   message: text("The details."),
   lastTransitionTime: time("When status last changed."),
 });

@@ -49,7 +49,7 @@ async function publishing(devices, prepare = (_proxy) => {}) {
 
 test("slices follow the devices and come back when deleted, with no write in a steady state or at a restart", async () => {
   const { publisher, proxy, nodeName, nodeUid, start } = await publishing(three);
-  await reason(publisher, "Published");
+  await reason(publisher, "AsExpected");
   const slices = await slicesOf(nodeName);
   expect(slices.map(({ spec }) => spec.devices.map(({ name }) => name))).toEqual([["a"], ["b"], ["c"]]);
   expect(slices[0].metadata.ownerReferences[0].uid).toBe(nodeUid);
@@ -68,7 +68,7 @@ test("slices follow the devices and come back when deleted, with no write in a s
     () => proxy.requests.filter(({ path, watch }) => watch && path.endsWith("slices")).length > 1,
   );
   restarted.publish(three.toReversed());
-  await reason(restarted, "Published");
+  await reason(restarted, "AsExpected");
   expect(proxy.writes()).toHaveLength(3);
 
   await cluster.delete("ResourceSlice", slices[1].metadata.name);
@@ -90,7 +90,7 @@ test("from 1.36 a slice holds 128 devices and no policy is needed; a lost answer
         ? { rewrite: (version) => ({ ...version, minor: "36+" }) }
         : write && { loseAnswer: faulty.writes().length === 1 };
   });
-  await reason(publisher, "Published");
+  await reason(publisher, "AsExpected");
   expect((await slicesOf(nodeName)).map(({ spec }) => spec.devices.length)).toEqual([128, 1]);
   expect(proxy.writes()).toHaveLength(2);
   expect(proxy.requests.filter(({ path }) => path.includes("admission"))).toEqual([]);
@@ -98,7 +98,7 @@ test("from 1.36 a slice holds 128 devices and no policy is needed; a lost answer
 
 test("below 1.36 the slices go while the policy's binding is missing", async () => {
   const { publisher, nodeName } = await publishing(three);
-  await reason(publisher, "Published");
+  await reason(publisher, "AsExpected");
   const binding = policy.find(({ kind }) => kind.endsWith("Binding"));
   // Under Helm's name, so that a later upgrade finds no other owner of its fields.
   const path = `/apis/${binding.apiVersion}/validatingadmissionpolicybindings/${binding.metadata.name}?fieldManager=helm`;
@@ -119,7 +119,7 @@ test("a webhook's edit causes no endless writes, and a device that the server re
   const { publisher, proxy, nodeName } = await publishing(three, (faulty) => {
     faulty.fault = ({ write, method }) => write && method !== "DELETE" && { rewriteBody: tagged };
   });
-  await reason(publisher, "Published");
+  await reason(publisher, "AsExpected");
   await quietFor(1500);
   expect(proxy.writes()).toHaveLength(3);
 
@@ -141,7 +141,7 @@ test("a server that drops the fields only on the real write has that slice taken
 
 test("with the gate turned off the slices are withdrawn, none is ever made exclusive, and they return with it", async () => {
   const { publisher, proxy, nodeName } = await publishing(three);
-  await reason(publisher, "Published");
+  await reason(publisher, "AsExpected");
   onTestFinished(() => cluster.restore());
   await cluster.apiServer.restart({ featureGates: { DRAConsumableCapacity: false } });
   await reason(publisher, "ConsumableCapacityDisabled");

@@ -88,7 +88,7 @@ test("a running pod borrows as its annotation says, within the class's bound", a
   // Any change of a claim brings the next look forward.
   await ns.deletePod("greedy");
   await annotate("100M");
-  expect(await why(ns, "web", "FloorBlocked")).toMatch(/another program's pfifo qdisc.*turn egressFloors off/);
+  expect(await why(ns, "web", "FloorBlocked")).toMatch(/another program's pfifo qdisc.*turn `egressFloors` off/);
   await expect.poll(hasFloors, SOON).toEqual([["nic-wire0", false]]);
   await expect
     .poll(async () => (await doctor("--only", "cluster")).warnings.join(), SOON)

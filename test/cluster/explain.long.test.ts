@@ -160,10 +160,10 @@ test("NRI switched off", async () => {
   await waitFor("the devices to be withdrawn", async () => (await cluster.devices()).length === 0);
   await namespace.createPod("web", { claims: [bandwidth("net", "1G")] });
 
-  expect(await why(namespace, "web", "NriUnavailable")).toMatch(/is pending because .*NRI is off.* disable = false/);
+  expect(await why(namespace, "web", "NriUnavailable")).toMatch(/is pending because .*NRI is off.*disable = false/);
   expect((await doctor()).failures).toEqual([
-    expect.stringMatching(/^agents: NRI is off .* disable = false/),
-    expect.stringMatching(/^nri: .*nri\.sock.* disable = false/),
+    expect.stringMatching(/^agents: NRI is off .*disable = false/),
+    expect.stringMatching(/^nri: .*nri\.sock.*disable = false/),
   ]);
 });
 

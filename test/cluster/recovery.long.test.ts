@@ -73,8 +73,8 @@ test("damaged, missing and foreign records, and then a lost directory, are rebui
     await waitFor("five records to be rebuilt", async () => (await metric("nodealloc_records_rebuilt_total")) === 5);
     await status(
       (now) =>
-        reasonOf(now, "Ready") === "Registered" &&
-        reasonOf(now, "CheckpointIntact") === "Intact" &&
+        reasonOf(now, "Ready") === "AsExpected" &&
+        reasonOf(now, "CheckpointIntact") === "AsExpected" &&
         uids.every((uid) => stateOf(now, uid) === "Enforced"),
     );
     expect(
@@ -142,7 +142,7 @@ test("a full disk fails the prepare, shows why, and charges nothing", async () =
   await ns.deletePod("full");
   await status((now) => now.devices.find(({ name }) => name === "nic-uplink0").capacity.egress.allocated === "0");
   await runWithClaims(ns, ["later"]);
-  await status((now) => reasonOf(now, "CheckpointIntact") === "Intact");
+  await status((now) => reasonOf(now, "CheckpointIntact") === "AsExpected");
 });
 
 test("a claim that kubelet has forgotten is shown as an orphan, then released with its links and files", async () => {
@@ -156,7 +156,7 @@ test("a claim that kubelet has forgotten is shown as an orphan, then released wi
 
   await nodeEvent("ClaimOrphaned", ns.name);
   await nodeEvent("OrphanReleased", ns.name);
-  await status((now) => !stateOf(now, uid) && reasonOf(now, "Ready") === "Registered");
+  await status((now) => !stateOf(now, uid) && reasonOf(now, "Ready") === "AsExpected");
   expect(await metric("nodealloc_orphans_released_total")).toBe(1);
   expect([await cluster.node.sh(`find ${STATE} /run/cdi -name '*${uid}*'`), await shapingLinks()]).toEqual(["", links]);
   await cluster.waitDevices(["memory-0", "nic-uplink0"]);

@@ -27,7 +27,6 @@ export function widget(
       },
     ],
     panel: { title: "Widgets", unit: "short", devices: "d.*" },
-    advice: [],
     nodeChecks: () => ({ widgets: () => pass("there are widgets") }),
 
     create({ cpus }) {

@@ -44,7 +44,7 @@ export class ClaimStatusUpdater {
       const { enforced, reason, message } = adminAccess || !status ? ADMIN_ACCESS : status;
       const ready = fault
         ? ({ status: "False", reason: "DeviceUnhealthy", message: fault } as const)
-        : ({ status: "True", reason: "Prepared", message: "The grant is recorded on the node" } as const);
+        : ({ status: "True", reason: "AsExpected", message: "The grant is recorded on the node" } as const);
       const conditions = [
         { type: "Ready", ...ready },
         { type: "Enforced", status: enforced ? "True" : "False", reason, message },

@@ -1,9 +1,10 @@
 import type { ClaimManager } from "../../claims/claim-manager.ts";
 import type { PluginServer } from "../../kubelet/plugin-server.ts";
+import type { Reason } from "../../model/reasons.ts";
 import type { ConditionInput } from "../../status/inputs.ts";
 import type { ClaimRecords } from "./claim-records.ts";
 
-function condition(type: string, ok: boolean, reason: string, message: string): ConditionInput {
+function condition(type: string, ok: boolean, reason: Reason, message: string): ConditionInput {
   return { type, ok, reason, message };
 }
 
@@ -13,12 +14,12 @@ export function readyCondition(registration: PluginServer["registration"], socke
     return condition("Ready", false, "AwaitingKubelet", message);
   }
   return registration.registered
-    ? condition("Ready", true, "Registered", "The records are restored and kubelet has registered the driver")
+    ? condition("Ready", true, "AsExpected", "The records are restored and kubelet has registered the driver")
     : condition("Ready", false, "RegistrationRefused", `Kubelet refused the driver: ${registration.error}`);
 }
 
 export function checkpointCondition(records: ClaimRecords, manager: ClaimManager): ConditionInput {
-  const bad = (reason: string, message: string): ConditionInput =>
+  const bad = (reason: Reason, message: string): ConditionInput =>
     condition("CheckpointIntact", false, reason, message);
   const failure = records.writeObstacle ?? records.writeFailure;
   if (failure) return bad("WriteFailed", failure);
@@ -28,5 +29,5 @@ export function checkpointCondition(records: ClaimRecords, manager: ClaimManager
   if (records.newerRecords > 0) {
     return bad("NewerFormat", `Records written by a later release, and left untouched: ${records.newerRecords}`);
   }
-  return condition("CheckpointIntact", true, "Intact", "Every claim has a valid record");
+  return condition("CheckpointIntact", true, "AsExpected", "Every claim has a valid record");
 }

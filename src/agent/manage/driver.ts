@@ -136,7 +136,7 @@ export class Driver {
     const { ready, reason, message } = enforcement.availability();
     const obstacle = ready ? enforcement.writeObstacle() : undefined;
     const enforcing = obstacle
-      ? { ok: false, reason: "WriteFailed", message: obstacle }
+      ? { ok: false, reason: "WriteFailed" as const, message: obstacle }
       : { ok: ready, reason, message };
     const { withheld } = this.#publication;
     return [

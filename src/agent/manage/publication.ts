@@ -1,4 +1,5 @@
 import type { Device } from "../../model/device.ts";
+import type { Reason } from "../../model/reasons.ts";
 import type { EnforcementMode } from "../../model/resource.ts";
 
 export interface PublicationInputs {
@@ -8,14 +9,14 @@ export interface PublicationInputs {
   readonly enforcement: EnforcementMode;
   /** Why the files of a new claim could not be written. */
   readonly writeObstacle?: string;
-  readonly nri: { readonly ready: boolean; readonly reason: string; readonly message: string };
+  readonly nri: { readonly ready: boolean; readonly reason: Reason; readonly message: string };
 }
 
 export interface Publication {
   /** Absent to leave the published slices as they are. */
   readonly devices?: readonly Device[];
   /** Why nothing is published. */
-  readonly withheld?: { readonly reason: string; readonly message: string };
+  readonly withheld?: { readonly reason: Reason; readonly message: string };
 }
 
 /** What the scheduler may allocate from. A restart or a short gap changes nothing, so it wipes no slice. */

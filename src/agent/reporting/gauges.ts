@@ -1,7 +1,7 @@
 // The state of the node as metrics. No label names a pod or a claim.
 
 import { Gauge, type Registry } from "prom-client";
-import { adviceOn } from "../../resources/registry.ts";
+import { FINDINGS } from "../../model/reasons.ts";
 import { FLAG_REASONS } from "../../status/flags.ts";
 import { freeOf } from "../../status/node-devices.ts";
 import type { Report } from "../../status/report.ts";
@@ -61,7 +61,7 @@ export function registerGauges(registry: Registry, sources: GaugeSources): () =>
     FLAG_REASONS.map((reason) => [{ reason }, countOf(claims, (c) => c.problems?.some((p) => p.reason === reason))]),
   );
   gauge("findings", "The NodeAllocation's findings, by reason.", ["reason"], ({ findings = [] }) =>
-    [...new Set([...adviceOn("node").keys(), ...findings.map(({ reason }) => reason)])].map((reason) => [
+    [...new Set([...Object.keys(FINDINGS), ...findings.map(({ reason }) => reason)])].map((reason) => [
       { reason },
       countOf(findings, (finding) => finding.reason === reason),
     ]),

@@ -2,6 +2,7 @@
 import { toClaimView } from "../../kube/claim-view.ts";
 import { toPodView } from "../../kube/pod-view.ts";
 import type { WireClaim, WirePod } from "../../kube/wire.ts";
+import type { Reason } from "../../model/reasons.ts";
 import { deviceTypeOf } from "../../resources/registry.ts";
 import type { ClaimStatus } from "../../status/schema.ts";
 import { DRIVER } from "../../support/names.ts";
@@ -15,6 +16,7 @@ export function entryFromStatus(claim: WireClaim, pods: readonly WirePod[]): Cla
   const conditions = (claim.status?.devices ?? [])
     .filter(({ driver }) => driver === DRIVER)
     .flatMap((device) => device.conditions ?? [])
+    .map((condition) => ({ ...condition, reason: condition.reason as Reason }))
     .filter(({ reason }) => reason !== "AdminAccess");
   const failed = conditions.filter(({ status }) => status === "False");
   const enforcement = [...failed, ...conditions].find(({ type }) => type === "Enforced");

@@ -16,11 +16,11 @@ import {
 } from "../../kube/server-features.ts";
 import type { WireSlice } from "../../kube/wire.ts";
 import { fail, pass, type Result, skip, warn } from "../../model/check.ts";
+import { REASONS } from "../../model/reasons.ts";
 import { RESOURCES } from "../../resources/registry.ts";
 import { DRIVER } from "../../support/names.ts";
 import { listSome } from "../../support/short-list.ts";
 import type { ClusterFacts } from "../cluster/facts.ts";
-import { GATE_FIX } from "../why/agent-trouble.ts";
 import { type Mode, type NamedResult, runChecks } from "./check.ts";
 import { checkAgents, checkPods, checkRollout } from "./health-checks.ts";
 import { checkRights } from "./rights.ts";
@@ -85,7 +85,10 @@ async function checkServer(scope: ClusterScope): Promise<Result> {
 }
 
 async function checkGate({ facts, node }: ClusterScope): Promise<Result> {
-  const off = fail("the API server has the feature gate DRAConsumableCapacity off", GATE_FIX);
+  const off = fail(
+    "the API server has the feature gate DRAConsumableCapacity off",
+    REASONS.ConsumableCapacityDisabled.remedy,
+  );
   try {
     const probe = await facts.client.post<WireSlice>(SLICES, gateProbe(node ?? "probe"), { dryRun: "All" });
     return isConsumable(probe) ? pass("the API server has DRAConsumableCapacity on; kube-scheduler needs it too") : off;

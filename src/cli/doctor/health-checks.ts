@@ -4,13 +4,13 @@ import { PODS } from "../../kube/paths.ts";
 import { claimsOf } from "../../kube/pod-view.ts";
 import type { WirePod } from "../../kube/wire.ts";
 import { fail, pass, type Result, skip, warn } from "../../model/check.ts";
-import { adviceOn } from "../../resources/registry.ts";
+import { remedyFor } from "../../model/reasons.ts";
 import { listSome } from "../../support/short-list.ts";
 import { failuresOf } from "../cluster/container-status.ts";
 import { byField } from "../cluster/facts.ts";
-import { type AgentEvidence, agentDown, agentLogCommand, nriOff, withheld } from "../why/agent-trouble.ts";
+import { type AgentEvidence, agentDown, nriOff, seeAgentLog, withheld } from "../why/agent-trouble.ts";
 import { diagnose, MAX_PODS_EXPLAINED } from "../why/diagnose.ts";
-import { gatherEvidence } from "../why/evidence.ts";
+import { adviceFor, gatherEvidence } from "../why/evidence.ts";
 import type { Mode } from "./check.ts";
 import type { ClusterScope } from "./cluster-checks.ts";
 
@@ -60,23 +60,21 @@ function troublesOf(node: string, mode: Mode, evidence: AgentEvidence): Map<stri
   const report = evidence.reports?.[0];
   const troubles = new Map<string, Result>();
   const cause = mode === "manage" ? (withheld(node, evidence) ?? nriOff(report)) : agentDown(node, evidence);
-  if (cause) troubles.set(cause.reason, (cause.reason === "Cordoned" ? warn : fail)(cause.because, cause.fix));
+  if (cause) troubles.set(cause.reason, (cause.reason === "Cordoned" ? warn : fail)(cause.because, adviceFor(cause)));
   // What an agent last said before it went down is old.
   if (cause?.reason === "AgentDown") return troubles;
 
-  const log = `The agent's log has more: ${agentLogCommand(node, evidence)}.`;
+  const log = seeAgentLog(node, evidence);
   if (evidence.reports && !report)
     troubles.set("NoReport", fail(`the agent on ${node} has written no NodeAllocation`, log));
-  for (const { type, status, reason, message } of report?.status.conditions ?? []) {
-    if (status !== "False" || troubles.has(reason)) continue;
-    troubles.set(
-      reason,
-      warn(`${type} is False on ${node}: ${message}`, `See \`kubectl describe nodeallocation ${node}\`. ${log}`),
-    );
+  const { conditions = [], findings = [] } = report?.status ?? {};
+  for (const { reason } of findings) {
+    const messages = findings.filter((finding) => finding.reason === reason).map(({ message }) => message);
+    troubles.set(reason, warn(`on ${node}, ${messages.join("; ")}`, remedyFor(reason) ?? log));
   }
-  for (const { reason, message } of report?.status.findings ?? []) {
-    const fix = adviceOn("node").get(reason);
-    if (fix) troubles.set(reason, warn(`on ${node}, ${message}`, fix));
+  for (const { type, status, reason, message } of conditions) {
+    if (status !== "False" || troubles.has(reason)) continue;
+    troubles.set(reason, warn(`${type} is False on ${node}: ${message}`, adviceFor({ reason, hint: log })));
   }
   return troubles;
 }

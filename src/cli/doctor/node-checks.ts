@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { fail, pass, type Result, skip, warn } from "../../model/check.ts";
+import { REASONS } from "../../model/reasons.ts";
 import { RESOURCES } from "../../resources/registry.ts";
 import { probeRuntime } from "../../runtime/nri/probe.ts";
 import { loadStateBytes } from "../../state-files/load.ts";
 import { readStateFile } from "../../state-files/read.ts";
 import { FILE_NAMES } from "../../state-files/reading.ts";
 import { hasCode, messageOf } from "../../support/errors.ts";
-import { NRI_FIX } from "../why/agent-trouble.ts";
 import { checkCdi } from "./cdi.ts";
 import { type Mode, type NamedResult, runChecks } from "./check.ts";
 
@@ -85,6 +85,6 @@ async function checkNri(socket: string): Promise<Result> {
     // The runtime's errors are a cause, and then advice.
     const [cause = "", ...advice] = messageOf(error).split(/\. (?=[A-Z])/);
     const hasOwnFix = /^(Turn|Run|See) /.test(advice[0] ?? "");
-    return hasOwnFix ? fail(cause, `${advice.join(". ")}.`) : fail(messageOf(error), NRI_FIX);
+    return hasOwnFix ? fail(cause, `${advice.join(". ")}.`) : fail(messageOf(error), REASONS.NriUnavailable.remedy);
   }
 }

@@ -5,6 +5,7 @@ import { deviceTypes } from "../../resources/registry.ts";
 import type { ClusterFacts } from "../cluster/facts.ts";
 import { type Candidate, supplyOf } from "../why/candidates.ts";
 import type { Evidence } from "../why/evidence.ts";
+import { adviceFor } from "../why/evidence.ts";
 import { shortageOf } from "../why/supply.ts";
 import type { ClaimTemplate, Request } from "./claim-template.ts";
 import type { PodTemplate } from "./workload.ts";
@@ -48,7 +49,7 @@ export function checkClaim({ metadata, spec }: ClaimTemplate, supply: Evidence):
   const never = (why: string): string[] => [`no node can satisfy this claim, so its pods will stay pending: ${why}`];
   if (supply.nodes?.length === 0) return [];
   const cause = requests.map(({ exactly }) => shortageOf(metadata.name, exactly, supply)).find(Boolean);
-  if (cause) return never(`${cause.because}. ${cause.fix}`);
+  if (cause) return never(`${cause.because}. ${adviceFor(cause)}`);
   const suitable = new Map<Request, Candidate[]>();
   for (const request of requests) {
     const candidates = supplyOf(request.exactly, supply)?.candidates;

@@ -1,8 +1,5 @@
-import { GATE_ADVICE } from "../../kube/server-features.ts";
-import { NRI_ADVICE } from "../../runtime/nri/advice.ts";
 import type { ConditionStatus } from "../../status/schema.ts";
 import { AGENT_LABELS, type AgentPod, type NodeReport } from "../cluster/facts.ts";
-import { sentence } from "../shared/output.ts";
 import type { Cause } from "./evidence.ts";
 
 export interface AgentEvidence {
@@ -10,14 +7,15 @@ export interface AgentEvidence {
   readonly agents?: readonly AgentPod[];
 }
 
-export const GATE_FIX = sentence(`E${GATE_ADVICE.slice(1)}`);
-export const NRI_FIX = sentence(NRI_ADVICE);
-
-export function agentLogCommand(node: string, { agents }: AgentEvidence): string {
+function agentLogCommand(node: string, { agents }: AgentEvidence): string {
   const pod = agents?.find((agent) => agent.node === node);
   return pod
     ? `\`kubectl logs -n ${pod.namespace} ${pod.name}\``
     : `\`kubectl get pods -A -l ${AGENT_LABELS} --field-selector spec.nodeName=${node}\``;
+}
+
+export function seeAgentLog(node: string, evidence: AgentEvidence): string {
+  return `The agent's log has more: ${agentLogCommand(node, evidence)}.`;
 }
 
 function falseCondition(report: NodeReport | undefined, type: string): ConditionStatus | undefined {
@@ -31,10 +29,10 @@ export function agentDown(node: string, evidence: AgentEvidence): Cause | undefi
     evidence.reports?.find((report) => report.node === node),
     "Ready",
   );
-  const down = (state: string, fix: string): Cause => ({
+  const down = (state: string, hint: string): Cause => ({
     reason: "AgentDown",
     because: `the nodealloc agent on ${node} ${state}`,
-    fix,
+    hint,
   });
   if (pods?.length === 0) {
     return down(
@@ -50,7 +48,7 @@ export function agentDown(node: string, evidence: AgentEvidence): Cause | undefi
 
 export function nriOff(report: NodeReport | undefined): Cause | undefined {
   if (!report || falseCondition(report, "EnforcementAvailable")?.reason !== "NriUnavailable") return undefined;
-  return { reason: "NriUnavailable", because: `NRI is off or unreachable on ${report.node}`, fix: NRI_FIX };
+  return { reason: "NriUnavailable", because: `NRI is off or unreachable on ${report.node}` };
 }
 
 /** Why a node's agent publishes no devices at all. */
@@ -60,23 +58,22 @@ export function withheld(node: string, evidence: AgentEvidence): Cause | undefin
   if (down || !report) return down;
   if (report.status.mode === "observe") {
     const because = `the agent on ${node} runs in observe mode, which grants nothing`;
-    return { reason: "ObserveMode", because, fix: "Upgrade the chart with --set mode=manage." };
+    return { reason: "ObserveMode", because };
   }
   const condition = falseCondition(report, "SlicesPublished");
   if (!condition) return undefined;
   const { reason, message } = condition;
   if (reason === "ConsumableCapacityDisabled") {
-    return { reason, because: "the feature gate DRAConsumableCapacity is off", fix: GATE_FIX };
+    return { reason, because: "the feature gate DRAConsumableCapacity is off" };
   }
   if (reason === "Cordoned") {
-    const fix = "Run `nodealloc uncordon` in its pod, or take `cordoned` out of its configuration.";
-    return { reason, because: `the agent on ${node} is cordoned`, fix };
+    return { reason, because: `the agent on ${node} is cordoned` };
   }
   return (
     nriOff(report) ?? {
       reason,
       because: `the agent on ${node} reports: ${message}`,
-      fix: `Put that right; the agent retries by itself. Its log has more: ${agentLogCommand(node, evidence)}.`,
+      hint: seeAgentLog(node, evidence),
     }
   );
 }

@@ -28,7 +28,7 @@ export function unmetConstraint({ metadata, spec }: WireClaim, evidence: Evidenc
     const unmet = withoutAttribute(attribute, bound) ?? withoutCommonValue(attribute, bound);
     if (!unmet) continue;
     const because = `claim ${metadata.name} has the constraint matchAttribute: ${attribute}, and ${unmet.because}`;
-    return { reason: "ConstraintUnmet", because, fix: unmet.fix };
+    return { reason: "ConstraintUnmet", because, hint: unmet.hint };
   }
   return undefined;
 }
@@ -50,7 +50,7 @@ function withoutAttribute(attribute: string, bound: readonly RequestCandidates[]
   const hint = driver === DRIVER && attribute.endsWith("/numaNode") ? deviceType?.hints?.noNumaNode : undefined;
   return {
     because: `no device for its request ${request} has that attribute: ${listSome(candidates.map(placeOf))}`,
-    fix: hint ?? "Drop the constraint, or leave that request out of it.",
+    hint,
   };
 }
 
@@ -71,6 +71,6 @@ function withoutCommonValue(attribute: string, bound: readonly RequestCandidates
   );
   return {
     because: `the devices that have room do not agree on it (${values.join("; ")})`,
-    fix: "Wait for a holder to end, ask for less, or drop the constraint.",
+    hint: "Or wait for a holder to end, or ask for less.",
   };
 }

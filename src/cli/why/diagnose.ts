@@ -1,11 +1,11 @@
-import { adviceOn } from "../../resources/registry.ts";
+import { CAVEATS, type Reason } from "../../model/reasons.ts";
 import { DRIVER } from "../../support/names.ts";
 import { listSome } from "../../support/short-list.ts";
 import { isRunning, runningInitContainer } from "../cluster/container-status.ts";
 import { sentence } from "../shared/output.ts";
 import { agentDown, nriOff } from "./agent-trouble.ts";
 import { driversOf, entriesOf } from "./entries.ts";
-import { type Cause, type Diagnosis, type Evidence, NOT_CLAIMS } from "./evidence.ts";
+import { adviceFor, type Cause, type Diagnosis, type Evidence } from "./evidence.ts";
 import { claimProblem, nodeDown, whyNotGone, whyNotStarted } from "./on-node.ts";
 import { undersizedGrant, whyStopped } from "./stopped.ts";
 import { whyUnscheduled } from "./unscheduled.ts";
@@ -17,7 +17,7 @@ const TEARDOWN_MS = 5000;
 export const MAX_PODS_EXPLAINED = 20;
 
 type Problem = (state: string, cause: Cause) => Diagnosis;
-type AllClear = (reason: string, state: string) => Diagnosis;
+type AllClear = (reason: Reason, state: string) => Diagnosis;
 
 /**
  * Says that a pod runs only when the API does. For any other pod it names the cause, or says that it is not known.
@@ -28,11 +28,11 @@ export function diagnose(evidence: Evidence): Diagnosis {
   const { metadata, spec, status } = pod;
   const subject = `Pod ${metadata.namespace}/${metadata.name}`;
   const clear: AllClear = (reason, state) => ({ reason, problem: false, summary: `${subject} ${state}.` });
-  const held: Problem = (state, { reason, because, fix }) => ({
-    reason,
-    problem: reason !== NOT_CLAIMS && reason !== "AwaitingScheduler",
-    summary: sentence(`${subject} ${state} because ${because}`),
-    fix,
+  const held: Problem = (state, cause) => ({
+    reason: cause.reason,
+    problem: cause.reason !== "NotClaims" && cause.reason !== "AwaitingScheduler",
+    summary: sentence(`${subject} ${state} because ${cause.because}`),
+    fix: adviceFor(cause),
   });
   const node = spec?.nodeName;
   if (evidence.claims.length === 0) {
@@ -55,7 +55,7 @@ export function diagnose(evidence: Evidence): Diagnosis {
 function afterFailure(evidence: Evidence, held: Problem, clear: AllClear): Diagnosis {
   const { spec, status } = evidence.pod;
   const cause = spec?.nodeName ? whyStopped(spec.nodeName, evidence) : undefined;
-  if (cause && cause.reason !== NOT_CLAIMS) return held("failed", cause);
+  if (cause && cause.reason !== "NotClaims") return held("failed", cause);
   const because = status?.message?.trim().replace(/\.$/, "") || cause?.because;
   return clear("Finished", `has finished (Failed)${because ? ` because ${because}` : ", and the cause is not known"}`);
 }
@@ -92,8 +92,7 @@ function whileRunning(node: string, evidence: Evidence, held: Problem, clear: Al
     return clear("Unconfirmed", `runs on ${node}, and nothing that you can read confirms its limits yet`);
   }
   if (charged.length === 0) return clear("Running", `runs on ${node} with its claims prepared`);
-  const caveat = charged.find(({ enforcement }) => adviceOn("caveat").has(enforcement?.reason ?? ""))?.enforcement
-    ?.message;
+  const caveat = charged.find(({ enforcement }) => enforcement && enforcement.reason in CAVEATS)?.enforcement?.message;
   const names = listSome(charged.map(({ name }) => name));
   // Without the NodeAllocation and the agent's pod, there is no telling whether the agent still looks.
   const source = evidence.reports ? "" : ", by the agent's last word in the claim's status,";
@@ -102,6 +101,5 @@ function whileRunning(node: string, evidence: Evidence, held: Problem, clear: Al
 
 function enforcementOff({ reports }: Evidence): Cause | undefined {
   if (!reports?.[0]?.status.conditions.some(({ reason }) => reason === "EnforcementOff")) return undefined;
-  const fix = "Set enforcement: required in the agent's configuration.";
-  return { reason: "EnforcementOff", because: "the agent runs with enforcement: none, and only counts", fix };
+  return { reason: "EnforcementOff", because: "the agent runs with enforcement: none, and only counts" };
 }

@@ -3,6 +3,7 @@ import { claimsIn, eventsIn, objectPath, selecting } from "../../kube/paths.ts";
 import { claimsOf } from "../../kube/pod-view.ts";
 import type { Wire, WireClaim, WirePod, WireSlice } from "../../kube/wire.ts";
 import type { PodClaim } from "../../model/cluster.ts";
+import { type Reason, remedyFor } from "../../model/reasons.ts";
 import type { AgentPod, ClusterFacts, NodeFacts, NodeReport, WireDeviceClass } from "../cluster/facts.ts";
 
 /** All that an explanation rests on. What the user may not read, or the pod's stage does not need, is absent. */
@@ -21,8 +22,7 @@ export interface Evidence {
 }
 
 export interface Diagnosis {
-  /** UpperCamelCase, and part of the API once released. */
-  readonly reason: string;
+  readonly reason: Reason;
   /** Whether the pod is held up or unprotected because of a claim. */
   readonly problem: boolean;
   /** One sentence. */
@@ -30,14 +30,17 @@ export interface Diagnosis {
   readonly fix?: string;
 }
 
-/** A cause, as a clause that can follow "because". */
 export interface Cause {
-  readonly reason: string;
+  readonly reason: Reason;
+  /** A clause that can follow "because". */
   readonly because: string;
-  readonly fix: string;
+  /** What this case adds to the reason's remedy. */
+  readonly hint?: string;
 }
 
-export const NOT_CLAIMS = "NotClaims";
+export function adviceFor({ reason, hint }: Omit<Cause, "because">): string {
+  return [remedyFor(reason), hint].filter(Boolean).join(" ");
+}
 
 export async function gatherEvidence(facts: ClusterFacts, pod: WirePod): Promise<Evidence> {
   const { namespace = "", uid } = pod.metadata;

@@ -1,17 +1,18 @@
 // Pods that have a node, and wait for kubelet to start them or to let them go.
-import { adviceOn } from "../../resources/registry.ts";
+
+import type { Reason } from "../../model/reasons.ts";
 import { DRIVER } from "../../support/names.ts";
 import { listSome } from "../../support/short-list.ts";
 import { isTrue } from "../cluster/facts.ts";
-import { agentDown, agentLogCommand } from "./agent-trouble.ts";
+import { agentDown, seeAgentLog } from "./agent-trouble.ts";
 import { driversOf, entriesOf } from "./entries.ts";
-import { type Cause, type Evidence, NOT_CLAIMS } from "./evidence.ts";
+import type { Cause, Evidence } from "./evidence.ts";
 import { agentAway, runtimeRefusal } from "./stopped.ts";
 import { missingClaim } from "./unscheduled.ts";
 
 export function nodeDown(node: string, { nodes }: Evidence): Cause | undefined {
   if (!nodes || nodes.some(({ ready }) => ready)) return undefined;
-  return { reason: "NodeNotReady", because: `node ${node} is not ready`, fix: "Bring the node and its kubelet back." };
+  return { reason: "NodeNotReady", because: `node ${node} is not ready` };
 }
 
 /** `undefined` when nothing speaks of trouble. */
@@ -35,14 +36,12 @@ export function whyNotStarted(node: string, evidence: Evidence): Cause | undefin
   );
 }
 
-export function claimProblem(node: string, evidence: Evidence, counts = (_reason: string) => true): Cause | undefined {
+export function claimProblem(node: string, evidence: Evidence, counts = (_reason: Reason) => true): Cause | undefined {
   for (const { name, problems = [] } of entriesOf(evidence)) {
     const problem = problems.find(({ reason }) => counts(reason));
     if (!problem) continue;
-    const fix =
-      adviceOn("claim").get(problem.reason) ??
-      `Put that right, or recreate the pod. The agent's log has more: ${agentLogCommand(node, evidence)}.`;
-    return { reason: problem.reason, because: `the agent reports of claim ${name}: ${problem.message}`, fix };
+    const hint = seeAgentLog(node, evidence);
+    return { reason: problem.reason, because: `the agent reports of claim ${name}: ${problem.message}`, hint };
   }
   return undefined;
 }
@@ -55,20 +54,17 @@ function unallocated({ pod, claims }: Evidence): Cause | undefined {
   return {
     reason: "ClaimNotReserved",
     because: `its claim ${claim.claimName} is not reserved for it, which happens when spec.nodeName bypasses the scheduler`,
-    fix: "Recreate the pod with a nodeSelector in place of nodeName.",
   };
 }
 
 function failedPrepare(message: string, node: string, evidence: Evidence): Cause {
   const unregistered = /DRA driver (\S+) is not registered|plugin name (\S+) not found/.exec(message);
   const drivers = driversOf(evidence);
-  const retry = "Kubelet tries again about once a minute.";
   if (unregistered) {
     const driver = unregistered[1] ?? unregistered[2];
     return {
       reason: "DriverNotRegistered",
       because: `driver ${driver} is not registered with kubelet on ${node}`,
-      fix: `Check that the driver's pod runs on that node and mounts kubelet's plugins_registry directory. ${retry}`,
     };
   }
   const named = drivers.filter((driver) => message.includes(driver));
@@ -78,7 +74,6 @@ function failedPrepare(message: string, node: string, evidence: Evidence): Cause
   return {
     reason: "PrepareFailed",
     because: `driver ${suspects.join(" or ")} failed to prepare a claim on ${node}: ${message.replace(/^Failed to prepare dynamic resources: /, "")}`,
-    fix: `Read the driver's log on that node. ${retry}`,
   };
 }
 
@@ -89,8 +84,8 @@ export function whyNotGone(node: string, evidence: Evidence): Cause {
   const drivers = driversOf(evidence);
   // Kubelet's last act is to delete the pod with no grace period.
   if (finalizers.length > 0 && (pod.metadata.deletionGracePeriodSeconds === 0 || drivers.length === 0)) {
-    const fix = "The controllers that set them must remove them.";
-    return { reason: NOT_CLAIMS, because: `it has the finalizers ${listSome(finalizers)}`, fix };
+    const hint = "The controllers that set them must remove them.";
+    return { reason: "NotClaims", because: `it has the finalizers ${listSome(finalizers)}`, hint };
   }
   const down = drivers.includes(DRIVER) ? agentDown(node, evidence) : undefined;
   if (down) return { ...down, because: `${down.because}, so kubelet cannot unprepare its claims` };
@@ -98,9 +93,9 @@ export function whyNotGone(node: string, evidence: Evidence): Cause {
   const suspects = others.length > 0 ? others : drivers;
   if (suspects.length === 0 || (evidence.reports?.length && entriesOf(evidence).length === 0)) {
     return {
-      reason: NOT_CLAIMS,
+      reason: "NotClaims",
       because: "kubelet has not finished with it, though it holds no claim",
-      fix: `Read kubelet's log on ${node}.`,
+      hint: `Read kubelet's log on ${node}.`,
     };
   }
   const absent = suspects.filter((driver) => slices && !slices.some((slice) => slice.driver === driver));
@@ -110,8 +105,5 @@ export function whyNotGone(node: string, evidence: Evidence): Cause {
       absent.length > 0
         ? `kubelet must unprepare its claims with driver ${listSome(absent)}, which has no slices on ${node} and so seems to be away`
         : `kubelet still holds its claims, most likely as driver ${suspects.join(" or ")} fails to unprepare them`,
-    fix:
-      `Get the driver running on ${node} and read its log; kubelet's log has the error, and kubelet retries by itself. ` +
-      "A forced deletion would hide the pod and leave the devices prepared.",
   };
 }

@@ -1,17 +1,16 @@
 // Pods with a container that the runtime would not make, or that has failed.
 
-import { adviceOn } from "../../resources/registry.ts";
 import { MARKER_PREFIX } from "../../runtime/cdi/gates.ts";
 import { DRIVER } from "../../support/names.ts";
 import { type Failure, failuresOf } from "../cluster/container-status.ts";
-import { agentDown, agentLogCommand, nriOff } from "./agent-trouble.ts";
+import { agentDown, nriOff, seeAgentLog } from "./agent-trouble.ts";
 import { driversOf, entriesOf } from "./entries.ts";
-import { type Cause, type Evidence, NOT_CLAIMS } from "./evidence.ts";
+import type { Cause, Evidence } from "./evidence.ts";
 
 /** Of several containers that fail, one that a claim explains comes first. */
 export function whyStopped(node: string, evidence: Evidence): Cause | undefined {
   const causes = failuresOf(evidence.pod).map((failure) => explain(failure, node, evidence));
-  return causes.find(({ reason }) => reason !== NOT_CLAIMS) ?? causes[0];
+  return causes.find(({ reason }) => reason !== "NotClaims") ?? causes[0];
 }
 
 /** Why our agent cannot let a container of this pod start, if it cannot. */
@@ -28,9 +27,9 @@ function explain({ container, reason, message, ended }: Failure, node: string, e
   if (!ended) return runtimeRefusal(`${reason}: ${message}`, node, evidence);
   const { namespace, name } = evidence.pod.metadata;
   return {
-    reason: NOT_CLAIMS,
+    reason: "NotClaims",
     because: `container ${container} exited with code ${ended.exitCode}`,
-    fix: `Nothing points to its claims. Read its log: \`kubectl logs -n ${namespace} ${name} -c ${container}\`.`,
+    hint: `Nothing points to its claims. Read its log: \`kubectl logs -n ${namespace} ${name} -c ${container}\`.`,
   };
 }
 
@@ -40,9 +39,7 @@ function agentStalled(container: string, node: string, evidence: Evidence): Caus
   return {
     reason: "AgentStalled",
     because: `the nodealloc agent did not answer the runtime in time, and container ${container} may not run without its limits`,
-    fix:
-      `${isFinal ? "Recreate the pod" : "Kubelet tries again by itself"}. ` +
-      `Check the agent's CPU, and its log: ${agentLogCommand(node, evidence)}.`,
+    hint: `${isFinal ? "Recreate the pod" : "Kubelet tries again by itself"}. ${seeAgentLog(node, evidence)}`,
   };
 }
 
@@ -51,19 +48,14 @@ function outOfMemory(container: string, evidence: Evidence): Cause {
   const warning = undersizedGrant(evidence);
   return warning
     ? { ...warning, because: `${killed}: ${warning.because}` }
-    : {
-        reason: "OutOfMemory",
-        because: killed,
-        fix: "Raise its memory limit and, if it has a memory claim, that claim's size. Files in memory-backed volumes count too.",
-      };
+    : { reason: "OutOfMemory", because: killed };
 }
 
 /** The Event outlives the claim of a pod that has finished, and the claim's status outlives the Event. */
 export function undersizedGrant(evidence: Evidence): Cause | undefined {
-  const fixes = adviceOn("undersized");
   const statuses = entriesOf(evidence).flatMap(({ enforcement }) => enforcement ?? []);
-  const said = [...evidence.events, ...statuses].find(({ reason }) => fixes.has(reason));
-  return said && { reason: said.reason, because: said.message, fix: fixes.get(said.reason) ?? "" };
+  const said = [...evidence.events, ...statuses].find(({ reason }) => reason === "GrantBelowRequest");
+  return said && { reason: "GrantBelowRequest", because: said.message };
 }
 
 export function runtimeRefusal(message: string, node: string, evidence: Evidence): Cause {
@@ -74,14 +66,13 @@ export function runtimeRefusal(message: string, node: string, evidence: Evidence
         "kubelet has not prepared all of its claims: before 1.34.4 and 1.35.1, it skips those that follow a claim " +
         "that another pod already uses (Kubernetes issue 135901), and it can drop one that a force-deleted pod " +
         "has used (Kubernetes pull request 140212)",
-      fix: "Recreate the pod, with its own claims before the shared ones in spec.resourceClaims, or upgrade kubelet.",
     };
   }
   if (!/nodealloc|CDI/.test(message) || /Image|CrashLoop/.test(message.split(":")[0] ?? "")) {
     return {
-      reason: NOT_CLAIMS,
+      reason: "NotClaims",
       because: `kubelet says: ${message}`,
-      fix: "Nothing points to its claims; see `kubectl describe pod`.",
+      hint: "Nothing points to its claims; see `kubectl describe pod`.",
     };
   }
   const away = agentAway(node, evidence);
@@ -89,8 +80,8 @@ export function runtimeRefusal(message: string, node: string, evidence: Evidence
   return {
     reason: "RuntimeRefused",
     because: `the container runtime says: ${message}`,
-    fix: message.includes("unresolvable CDI")
+    hint: message.includes("unresolvable CDI")
       ? "Check that the claim's driver runs on the node, and writes its CDI files where the runtime looks for them."
-      : `Put that right; kubelet retries. The agent's log has more: ${agentLogCommand(node, evidence)}.`,
+      : seeAgentLog(node, evidence),
   };
 }

@@ -16,7 +16,7 @@ export function shortageOf(claim: string, choice: Choice, evidence: Evidence): C
     return {
       reason: "DeviceClassMissing",
       because: `claim ${claim} names the DeviceClass ${className}, which does not exist`,
-      fix: `Install its driver, or correct the name${known.length > 0 ? `; the cluster has ${listSome(known)}` : ""}.`,
+      hint: `The cluster has ${listSome(known) || "none"}.`,
     };
   }
   const supply = supplyOf(choice, evidence);
@@ -35,7 +35,7 @@ function noneOfTheirs(driver: string, nodes: Set<string> | undefined): Cause {
   return {
     reason: "NoDevices",
     because: `driver ${driver} publishes no devices on ${nodes ? listSome([...nodes]) : "any node"}`,
-    fix: "Check that the driver's pods run and have registered with kubelet, which deletes the slices of a driver that is away.",
+    hint: "Check that the driver's pods run and have registered with kubelet, which deletes the slices of a driver that is away.",
   };
 }
 
@@ -55,7 +55,7 @@ function noneOfOurs(className: string, nodes: Set<string> | undefined, evidence:
   return {
     reason: "NoDevices",
     because: `no node that it may run on has a device of ${className}`,
-    fix: `${hint} ${findings.length > 0 ? `The agents report: ${findings.slice(0, 3).join("; ")}.` : "Run `kubectl nodealloc doctor`."}`,
+    hint: `${hint} ${findings.length > 0 ? `The agents report: ${findings.slice(0, 3).join("; ")}.` : "Run `kubectl nodealloc doctor`."}`,
   };
 }
 
@@ -64,13 +64,13 @@ function lacksFeature(claim: string, choice: Choice, candidates: readonly Candid
   const expressions = (choice.selectors ?? []).map(({ cel }) =>
     cel?.expression.replace(/\s+|==\s*true/g, "").replaceAll("'", '"'),
   );
-  for (const [feature, fix] of deviceTypes().flatMap(({ features = {} }) => Object.entries(features))) {
+  for (const [feature, hint] of deviceTypes().flatMap(({ features = {} }) => Object.entries(features))) {
     const isAsked = expressions.includes(`device.attributes["${DRIVER}"].${feature}`);
     if (!isAsked || candidates.some(({ device }) => device.attributes?.[feature]?.bool)) continue;
     return {
       reason: "NoDevices",
       because: `claim ${claim} asks for ${feature}, which no device of ${choice.deviceClassName} has`,
-      fix,
+      hint,
     };
   }
   return undefined;
@@ -87,7 +87,7 @@ function tooLarge(claim: string, choice: Choice, candidates: readonly Candidate[
       return {
         reason: "UnknownCapacity",
         because: `claim ${claim} asks for ${name}, which no device of ${choice.deviceClassName} has`,
-        fix: `Correct the claim: the devices have ${listSome([...known]) || "no capacities"}.`,
+        hint: `The devices have ${listSome([...known]) || "no capacities"}.`,
       };
     }
     const largest = limits.reduce((best, limit) => (wireAmount(limit) > wireAmount(best) ? limit : best));
@@ -95,7 +95,7 @@ function tooLarge(claim: string, choice: Choice, candidates: readonly Candidate[
     return {
       reason: "RequestTooLarge",
       because: `claim ${claim} asks for ${amount} of ${name}, and no device gives one claim more than ${largest}`,
-      fix: `Ask for at most ${largest}.`,
+      hint: `Ask for at most ${largest}.`,
     };
   }
   return undefined;
@@ -114,8 +114,8 @@ function full(claim: string, choice: Choice, candidates: readonly Candidate[], e
   );
   const names = holders.map((holder) => `${qualifiedName(holder)}${holder.problems ? ` (${holder.state})` : ""}`);
   const preemption = (evidence.pod.spec?.priority ?? 0) > 0 && "Its priority does not help: claims are not preempted.";
-  const advice = [
-    rolloutAdvice(holders, evidence) ?? "Wait for a holder to end, ask for less, or add a node.",
+  const hints = [
+    rolloutAdvice(holders, evidence),
     preemption,
     `\`kubectl nodealloc claims -A --node ${report.node}\` lists the holders.`,
   ];
@@ -124,7 +124,7 @@ function full(claim: string, choice: Choice, candidates: readonly Candidate[], e
     because:
       `${count > 1 ? `fewer than ${count} devices of ${choice.deviceClassName} have` : `no device of ${choice.deviceClassName} has`} ` +
       `room for claim ${claim}: ${use.name} on ${report.node} ${lack}${names.length > 0 ? `, and is held by ${listSome(names)}` : ""}`,
-    fix: advice.filter(Boolean).join(" "),
+    hint: hints.filter(Boolean).join(" "),
   };
 }
 

@@ -2,7 +2,7 @@ import type { WireClaim } from "../../kube/wire.ts";
 import { listSome } from "../../support/short-list.ts";
 import type { Choice } from "./candidates.ts";
 import { unmetConstraint } from "./constraints.ts";
-import { type Cause, type Evidence, NOT_CLAIMS } from "./evidence.ts";
+import type { Cause, Evidence } from "./evidence.ts";
 import { shortageOf } from "./supply.ts";
 
 /** For a pod that has no node yet. */
@@ -10,8 +10,8 @@ export function whyUnscheduled(evidence: Evidence): Cause {
   const { pod, claims } = evidence;
   const gates = (pod.spec?.schedulingGates ?? []).map(({ name }) => name);
   if (gates.length > 0) {
-    const fix = "The controller that set them must remove them.";
-    return { reason: NOT_CLAIMS, because: `it has the scheduling gates ${listSome(gates)}`, fix };
+    const hint = "The controller that set them must remove them.";
+    return { reason: "NotClaims", because: `it has the scheduling gates ${listSome(gates)}`, hint };
   }
   const shortage = (): Cause | undefined =>
     claims.flatMap(({ object }) =>
@@ -26,15 +26,14 @@ export function missingClaim({ pod, claims, events }: Evidence): Cause | undefin
   const missing = claims.find(({ object }) => !object);
   if (!missing) return undefined;
   if (missing.claimName) {
-    const fix = `Create it in namespace ${pod.metadata.namespace}, or recreate the pod if a template made it.`;
-    return { reason: "ClaimMissing", because: `its claim ${missing.claimName} does not exist`, fix };
+    return { reason: "ClaimMissing", because: `its claim ${missing.claimName} does not exist` };
   }
   const template = pod.spec?.resourceClaims?.find(({ name }) => name === missing.alias)?.resourceClaimTemplateName;
   const refusal = events.find(({ reason }) => reason === "FailedResourceClaimCreation");
   return {
     reason: "ClaimMissing",
     because: `no claim has been made from the template ${template}${refusal ? ` (${refusal.message})` : ""}`,
-    fix: "Check that the template exists in the pod's namespace, that no quota or policy refuses the claim, and that kube-controller-manager runs.",
+    hint: "If the template exists, check that no quota or policy refuses the claim, and that kube-controller-manager runs.",
   };
 }
 
@@ -51,20 +50,14 @@ function shortageOfClaim({ metadata, spec }: WireClaim, evidence: Evidence): Cau
 function schedulersWord({ pod }: Evidence): Cause {
   const said = pod.status?.conditions?.find(({ type }) => type === "PodScheduled")?.message;
   if (!said) {
-    const fix = `If this lasts, check that ${pod.spec?.schedulerName ?? "the scheduler"} runs.`;
-    return { reason: "AwaitingScheduler", because: "the scheduler has not dealt with it yet", fix };
+    const hint = `If this lasts, check that ${pod.spec?.schedulerName ?? "the scheduler"} runs.`;
+    return { reason: "AwaitingScheduler", because: "the scheduler has not dealt with it yet", hint };
   }
   // What follows is about preemption, and mentions claims whatever the cause.
   const complaint = said.split(/\.? (?:no new claims to deallocate|still not schedulable|preemption:)/)[0] ?? said;
   const because = `the scheduler says: ${complaint}`;
   if (!/claim|device/i.test(complaint)) {
-    return { reason: NOT_CLAIMS, because, fix: "Its claims are not the cause; see `kubectl describe pod`." };
+    return { reason: "NotClaims", because, hint: "Its claims are not the cause; see `kubectl describe pod`." };
   }
-  return {
-    reason: "Unallocatable",
-    because,
-    fix:
-      "Which claim it is, is not known. All must fit on one node together, within their selectors and constraints: " +
-      "compare them with `kubectl nodealloc top`. If they do fit, check that kube-scheduler has the feature gates that they need.",
-  };
+  return { reason: "Unallocatable", because, hint: "Which claim is at fault is not known." };
 }

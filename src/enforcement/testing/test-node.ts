@@ -49,7 +49,7 @@ class PretendKernel {
       this.#call("readBack", pod.claims, pod, (keys) => {
         const repaired = keys.some((key) => !this.limited.has(key));
         for (const key of keys) this.limited.add(key);
-        const status = { enforced: true, reason: "Enforced", message: "in place", repaired };
+        const status = { enforced: true, reason: "Enforced" as const, message: "in place", repaired };
         return new Map(pod.claims.map(({ uid }) => [uid, status]));
       }),
     removeFromPod: (pod) =>

@@ -65,7 +65,9 @@ function withFloors({ devices, findings }: Inventory, obstacles: ReadonlyMap<str
     return { ...device, attributes: { ...attributes, egressFloors: true }, capacities: { ...capacities, egress } };
   };
   const blocked = [...obstacles].flatMap(([nic, why]) =>
-    why ? { reason: "EgressFloorsUnavailable", message: `${JSON.stringify(nic)} has no egress floors: ${why}` } : [],
+    why
+      ? { reason: "EgressFloorsUnavailable" as const, message: `${JSON.stringify(nic)} has no egress floors: ${why}` }
+      : [],
   );
   return { devices: devices.map(guaranteed), findings: [...findings, ...blocked] };
 }

@@ -8,8 +8,6 @@ import { type BandwidthSettings, bandwidthSettingsSchema } from "./settings.ts";
 import { bandwidthUsage } from "./usage.ts";
 
 const unit = "bitsPerSecond";
-const FLOORS_FIX =
-  "Put that right, or turn egressFloors off for the NIC. `nodealloc doctor` on the node checks its kernel.";
 
 function fuller(totals: Totals): Total | undefined {
   const [out, into] = [totals.ofDevices("nic", "egress"), totals.ofDevices("nic", "ingress")];
@@ -37,8 +35,7 @@ export const bandwidth: ResourceDefinition<BandwidthSettings> = {
       },
       hints: {
         none: "Name a NIC and its speed under bandwidth.interfaces in the configuration.",
-        noNumaNode:
-          "Set the NIC's numaNode under bandwidth.interfaces in the agent's configuration, or drop the constraint.",
+        noNumaNode: "Or set the NIC's numaNode under bandwidth.interfaces in the agent's configuration.",
       },
     },
   ],
@@ -56,14 +53,5 @@ export const bandwidth: ResourceDefinition<BandwidthSettings> = {
   panel: { title: "Bandwidth", unit: "bps", devices: "nic-.*" },
   flags: bandwidthFlags,
   usage: bandwidthUsage,
-  advice: [
-    { reason: "EgressFloorsUnavailable", kind: "node", fix: FLOORS_FIX },
-    { reason: "FloorBlocked", kind: "claim", fix: FLOORS_FIX },
-    {
-      reason: "FloorBypassed",
-      kind: "claim",
-      fix: "Claim the NIC that the pod's traffic leaves by. With eBPF host routing or WireGuard, turn egressFloors off; the cap still holds.",
-    },
-  ],
   nodeChecks: () => ({ tc: checkTrafficControl, floors: checkFloors }),
 };

@@ -79,7 +79,7 @@ export class BandwidthEnforcer implements Enforcer {
     try {
       return (await this.#attachAndShape(pod, "routine")).statuses;
     } catch (error) {
-      const status = { enforced: false, reason: "ShapingFailed", message: messageOf(error) };
+      const status: EnforcementStatus = { enforced: false, reason: "ShapingFailed", message: messageOf(error) };
       return new Map(pod.claims.map((claim) => [claim.uid, status]));
     }
   }

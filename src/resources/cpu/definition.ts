@@ -11,7 +11,6 @@ import { type CpuSettings, cpuSettingsSchema } from "./settings.ts";
 import { cpuUsage } from "./usage.ts";
 
 const unit = "count";
-const SEE_LOG = "Look for `cannot reconcile the node` in the log of the node's agent, which names the cgroup.";
 
 function checkCpus(sysfsDir: string): Result {
   const obstacle = whyUnenforceable(new Cgroups(sysfsDir));
@@ -48,24 +47,5 @@ export const cpu: ResourceDefinition<CpuSettings> = {
   panel: { title: "Exclusive CPUs", unit: "short", devices: "cpu-.*" },
   flags: [cpusFlag],
   usage: cpuUsage,
-  advice: [
-    { reason: "CpuManagerStatic", kind: "node", fix: "Keep one owner of the node's CPUs: kubelet or nodealloc." },
-    { reason: "OtherCpuDriver", kind: "node", fix: "Keep one owner of the node's CPUs: that driver or nodealloc." },
-    { reason: "ReservedCpusAbsent", kind: "node", fix: "List CPUs that the node has in cpu.systemReserved." },
-    { reason: "CpusOvercommitted", kind: "node", fix: "Give each holder a CPU request as large as its grant." },
-    {
-      reason: "ReservationBelowKubelet",
-      kind: "node",
-      fix: "Keep back at least what kubelet's kubeReserved, systemReserved and evictionHard do.",
-    },
-    {
-      reason: "CpusDisabled",
-      kind: "claim",
-      fix: "Set cpu.enabled to true again, or recreate the pod without the claim.",
-    },
-    { reason: "CpusUnavailable", kind: "claim", fix: "Bring the CPUs online, or recreate the pod." },
-    { reason: "NotExclusive", kind: "claim", fix: SEE_LOG },
-    { reason: "GrantAboveRequest", kind: "caveat" },
-  ],
   nodeChecks: ({ sysfsDir }) => ({ cpus: () => checkCpus(sysfsDir) }),
 };

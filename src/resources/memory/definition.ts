@@ -42,32 +42,6 @@ export const memory: ResourceDefinition<MemorySettings> = {
   panel: { title: "Memory and huge pages", unit, devices: "(memory|hugepages)-.*" },
   flags: memoryFlags,
   usage: memoryUsage,
-  advice: [
-    {
-      reason: "GrantBelowRequest",
-      kind: "undersized",
-      fix: "Recreate the pod with a larger size in its memory claim, or with a lower request.",
-    },
-    { reason: "PodNotLimited", kind: "caveat" },
-    { reason: "NotLocal", kind: "caveat" },
-    {
-      reason: "NotProtected",
-      kind: "claim",
-      fix: "Use containerd 2 or a privileged agent, and see the log of the node's agent.",
-    },
-    {
-      reason: "GuaranteesNeedCgroupV2",
-      kind: "node",
-      fix: "Boot the node with cgroup v2, or turn those settings off for it.",
-    },
-    {
-      reason: "NumaNodeNotDedicated",
-      kind: "node",
-      fix: "Correct memory.dedicatedNumaNodes for this node, under overrides.",
-    },
-    { reason: "DedicatedNodeInUse", kind: "node", fix: "Raise memory.systemReserved for that NUMA node." },
-    { reason: "SharedNodesTooSmall", kind: "node", fix: "Move pods to other nodes, or dedicate fewer NUMA nodes." },
-  ],
   nodeChecks: ({ sysfsDir }) => ({ cgroups: () => checkCgroups(sysfsDir) }),
   checkKubeletPolicy,
 };

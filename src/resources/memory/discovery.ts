@@ -75,13 +75,13 @@ function reservationFindings(settings: MemorySettings, pools: readonly Pool[]): 
   const absent = settings.systemReserved
     .filter(({ numaNode }) => !pools.some((pool) => pool.numaNode === numaNode))
     .map(({ numaNode }) => ({
-      reason: "ReservedNumaNodeAbsent",
+      reason: "ReservedNumaNodeAbsent" as const,
       message: `memory.systemReserved lists NUMA node ${numaNode}, which this machine does not have; it is ignored`,
     }));
   const excessive = pools
     .filter((pool) => pool.systemReserved > pool.exact)
     .map(({ device, systemReserved, steady }) => ({
-      reason: "ReservationExceedsCapacity",
+      reason: "ReservationExceedsCapacity" as const,
       message: `memory.systemReserved keeps back ${bytesText(systemReserved)} of ${device}, which has ${bytesText(steady)}`,
     }));
   return [...absent, ...excessive];

@@ -4,6 +4,7 @@ import type { Cgroups, Controller } from "../../linux/cgroups.ts";
 import type { ClaimInfo } from "../../model/claim-info.ts";
 import type { Finding } from "../../model/device.ts";
 import type { ClaimedPod, EnforcementStatus } from "../../model/enforcer.ts";
+import type { Reason } from "../../model/reasons.ts";
 import type { Container } from "../../model/sandbox.ts";
 import { messageOf } from "../../support/errors.ts";
 import { type Budget, memoryBudgets } from "./budgets.ts";
@@ -17,7 +18,7 @@ import { numaNodesOf, type PodPlan } from "./pod-plan.ts";
 interface Check {
   /** The budgets that are not enforced when it fails. */
   readonly budgets: readonly Budget[];
-  readonly reason: string;
+  readonly reason: Reason;
   /** Says whether it repaired something, and throws when the kernel disagrees even then. */
   run(): boolean | Promise<boolean>;
 }
@@ -121,7 +122,7 @@ function containerChecks(context: ReadBackContext, container: Container, plan: P
   const check = (
     controller: Controller,
     budgets: readonly Budget[],
-    reason: string,
+    reason: Reason,
     hold: () => boolean | Promise<boolean>,
   ): Check[] => {
     if (budgets.length === 0 || cgroups.lacks(controller)) return [];

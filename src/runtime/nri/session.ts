@@ -1,9 +1,9 @@
 import { connect } from "node:net";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import * as nri from "../../generated/nri_pb.ts";
+import { REASONS } from "../../model/reasons.ts";
 import type { LiveSandbox } from "../../model/sandbox.ts";
 import { hasCode, messageOf } from "../../support/errors.ts";
-import { NRI_ADVICE } from "./advice.ts";
 import { EMPTY_REPLY } from "./events.ts";
 import { Channel } from "./frames.ts";
 import type { RuntimeName } from "./handler.ts";
@@ -78,7 +78,7 @@ export function openSession(options: SessionOptions): TtrpcPeer {
 /** Says why a session ended or never began, and what to do about it. */
 export function explainFailure(socketPath: string, cause: unknown): string {
   if (hasCode(cause, "ENOENT")) {
-    return `there is no NRI socket at ${socketPath}. ${NRI_ADVICE}, or correct --nri-socket`;
+    return `there is no NRI socket at ${socketPath}. ${REASONS.NriUnavailable.remedy} Or correct --nri-socket`;
   }
   if (hasCode(cause, "ECONNREFUSED")) {
     return `nothing listens on ${socketPath}. The container runtime is down, or was restarted with NRI off`;

@@ -1,4 +1,5 @@
 import type { EnforcementStatus } from "../../../model/enforcer.ts";
+import type { Reason } from "../../../model/reasons.ts";
 import type { Attachment } from "../attachments.ts";
 import { formatRate } from "../rate.ts";
 import type { FloorReading } from "./floors.ts";
@@ -20,7 +21,7 @@ export function withFloor(
   const blocked = onUplinks.find(({ nic, hasFloor }) => hasFloor && obstacles.has(nic));
   const nics = [...new Set(onUplinks.map(({ nic }) => nic))].filter((nic) => !obstacles.has(nic));
   if (!status.enforced || (!blocked && nics.length === 0)) return status;
-  const failed = (reason: string, why: string): EnforcementStatus => ({
+  const failed = (reason: Reason, why: string): EnforcementStatus => ({
     enforced: false,
     reason,
     message: `${why}. ${status.message}`,
