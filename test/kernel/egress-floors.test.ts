@@ -99,6 +99,18 @@ test("pods on one claim share one class, and each class goes with its last pod",
   expect(left).toEqual([["20Mbit", "7Mbit"], ["20Mbit", "7Mbit"], ["7Mbit"], []]);
 });
 
+test("an unprepared claim leaves its pod's class, and the last one takes the class and the pod's entry along", async () => {
+  const wire = await open();
+  const claims = [floorClaim("5M"), floorClaim("2M")];
+  const pod = await wire.pod(...claims);
+  expect(await rules()).toContain(pod.link);
+  const left = [];
+  for (const { uid } of claims) left.push(await lab.call("removeClaim", uid).then(floorRates));
+  expect(left).toEqual([["2Mbit"], []]);
+  expect(await rules()).not.toContain(pod.link);
+  expect(await tree()).toMatch(/htb 6e61:2 .* rate 94Mbit/);
+});
+
 test("borrowing follows the claim and then the annotation, and a wrong value leaves the last good one", async () => {
   const wire = await open();
   const pod = await wire.pod(floorClaim("10M", { egressLimit: "30000000", maxEgressLimit: "60000000" }));

@@ -22,7 +22,7 @@ const check = z.object({ state: z.enum(BYPASS_STATES), link: z.number(), shaped:
 const side = z.object({
   /** Whether the link's clsact qdisc is ours to delete. */
   ownsClsact: z.boolean(),
-  /** The bypass checks, under the key that released agents have stored. */
+  /** The bypass checks. */
   meters: z.partialRecord(direction, check),
 });
 
@@ -36,13 +36,11 @@ const attachmentSchema = z.object({
   link: z.object({ index: z.number(), name: z.string(), mtu: z.number(), peerIndex: z.number().optional() }),
   shares: z.array(z.object({ claimUid: z.string(), direction, rate: amount, burst: amount })),
   /** `hasFloor`: the NIC had floors when the claim was admitted. */
-  egressGrants: z
-    .array(z.object({ claimUid: z.string(), nic: z.string(), rate: amount, hasFloor: z.boolean() }))
-    .default([]),
+  egressGrants: z.array(z.object({ claimUid: z.string(), nic: z.string(), rate: amount, hasFloor: z.boolean() })),
   /** The last good value of the pod's annotation. */
   annotatedLimit: amount.optional(),
   /** As the CNI set them, before a container could add any. */
-  addresses: z.array(z.union([z.ipv4(), z.ipv6()])).default([]),
+  addresses: z.array(z.union([z.ipv4(), z.ipv6()])),
   /** Its htb class, and the rates with which that was last set up. */
   floor: z.object({ minor: z.int().min(1).max(0xffff), setUpAs: z.string() }).optional(),
   sides: z.object({ host: side, pod: side }),
@@ -57,7 +55,7 @@ const attachmentSchema = z.object({
 export type Attachment = z.output<typeof attachmentSchema> & {
   /** The pod's links when last listed. Not stored. */
   podLinks?: readonly Link[];
-  /** The MTU of the host's end when last listed. Not loaded from the file. */
+  /** The MTU of the host's end when last listed. Not stored. */
   hostMtu?: number;
   /** Whether its floor held at the last read-back, by the UID of each claim that has one. Not stored. */
   floorsHeld?: ReadonlyMap<string, boolean>;
@@ -78,7 +76,7 @@ export async function newAttachment(sandbox: Sandbox, namespace: PodNamespace, i
     link: { index: link.ifindex, name: link.ifname, mtu: link.mtu, peerIndex },
     shares: [],
     egressGrants: [],
-    addresses: addressesOf(link),
+    addresses: link.addr_info?.flatMap(({ scope, local }) => (scope === "global" && local ? [local] : [])) ?? [],
     sides: { host: untouched(), pod: untouched() },
     heldOnHost: [],
     podLinks,
@@ -94,18 +92,18 @@ export function podEndOf({ podLinks, link }: Attachment): Link | undefined {
   return podLinks?.find(({ ifindex }) => ifindex === link.index);
 }
 
-export function addressesOf(link: Link | undefined): string[] {
-  return link?.addr_info?.flatMap(({ scope, local }) => (scope === "global" && local ? [local] : [])) ?? [];
-}
-
 export async function stillHasLink({ namespace, link }: Attachment): Promise<boolean> {
   const links = await Iproute.in(namespace.path, readPodLinks).catch(() => undefined);
   return isAlive(namespace) && (links?.some((each) => each.ifindex === link.index) ?? true);
 }
 
+function storedPart({ podLinks: _, hostMtu: __, floorsHeld: ___, ...stored }: Attachment): Attachment {
+  return stored;
+}
+
 /** What is worth a write: counters move all the time, and an old pair of them only makes the next window longer. */
-function essenceOf({ podLinks: _, pid: __, hostMtu: ___, floorsHeld: ____, ...stored }: Attachment): string {
-  return JSON.stringify(stored, (key, value) => {
+function essenceOf(attachment: Attachment): string {
+  return JSON.stringify({ ...storedPart(attachment), pid: undefined }, (key, value) => {
     if (key === "meters") return DIRECTIONS.map((each) => value[each]?.state);
     return bigintAsText(key, value);
   });
@@ -154,9 +152,7 @@ export class Attachments {
     if (!countersRestarted && this.#written.get(attachment) === essence) return;
     this.#written.set(attachment, essence);
     const path = this.#pathOf(attachment);
-    await this.#lock.run([path], () =>
-      writeCacheFile(path, { ...attachment, podLinks: undefined, floorsHeld: undefined }, this.log),
-    );
+    await this.#lock.run([path], () => writeCacheFile(path, storedPart(attachment), this.log));
   }
 
   async forget(attachment: Attachment): Promise<void> {

@@ -8,18 +8,10 @@ import type { Sandbox } from "../../model/sandbox.ts";
 import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
 import type { Logger } from "../../support/logger.ts";
 import { qualifiedName } from "../../support/names.ts";
-import {
-  type Attachment,
-  type Attachments,
-  addressesOf,
-  newAttachment,
-  podEndOf,
-  stillHasLink,
-} from "./attachments.ts";
+import { type Attachment, type Attachments, newAttachment, podEndOf, stillHasLink } from "./attachments.ts";
 import { egressGrantsOf, type Share, sharesOf } from "./caps.ts";
 import { EGRESS_LIMIT, egressLimitOf, withEgressLimit } from "./egress-limit.ts";
-import { FLOOR_BYPASSED, floorsHeld, withFloor } from "./floors/floor-status.ts";
-import type { Floors } from "./floors/floors.ts";
+import { FLOOR_BYPASSED, type Floors, floorsHeld, withFloor } from "./floors/floors.ts";
 import { removeLeftovers } from "./leftovers.ts";
 import { hostIfbName } from "./link-names.ts";
 import { findNamespace, isAlive, sendProbe } from "./pod-network.ts";
@@ -126,8 +118,6 @@ export class BandwidthEnforcer implements Enforcer {
       const isNewLimit = this.#setShares(attachment, pod) && known !== undefined;
       const pass = known ? (isNewLimit ? "thorough" : passIfKnown) : "new";
       const caps = await this.#shape(attachment, inPod, pass);
-      // A release before floors cached no addresses.
-      if (attachment.addresses.length === 0) attachment.addresses = addressesOf(podEndOf(attachment));
       const floor = await this.floors.read(attachment, passIfKnown !== "routine");
       attachment.floorsHeld = floor && floorsHeld(attachment.egressGrants, floor);
       const statuses = [...caps].map(([uid, each]) => {
@@ -185,7 +175,7 @@ export class BandwidthEnforcer implements Enforcer {
       if (await stillHasLink(attachment)) throw error;
     }
     await this.attachments.forget(attachment);
-    if (attachment.floor) await this.floors.refresh(0);
+    await this.floors.release(attachment, () => true);
   }
 
   /** Takes these claims out of the caps of every pod that has them, and forgets pods that are gone. */
@@ -201,8 +191,7 @@ export class BandwidthEnforcer implements Enforcer {
         await this.#detach(attachment);
       } else {
         attachment.shares = kept;
-        attachment.egressGrants = attachment.egressGrants.filter(({ claimUid }) => !isUnwanted(claimUid));
-        if (attachment.floor) await this.floors.refresh(0);
+        await this.floors.release(attachment, isUnwanted);
         await Iproute.in(attachment.namespace.path, (inPod) => this.#shaper.shape(attachment, inPod, "thorough"));
       }
     }

@@ -1,15 +1,21 @@
+// The life of a floor. A claim has one on a NIC for as long as a live pod's attachment lists its egress grant there.
+// Each look at the kernel derives the classes from the attachments, so a floor ends when `release` takes the grant out,
+// and the pods of a shared claim keep theirs until the last has gone. The NIC's tree and the table outlast all claims,
+// and go when floors are turned off.
 import { isDeepStrictEqual } from "node:util";
 import { Iproute } from "../../../linux/iproute/iproute.ts";
+import type { EnforcementStatus } from "../../../model/enforcer.ts";
+import type { Reason } from "../../../model/reasons.ts";
 import { hasCode, messageOf } from "../../../support/errors.ts";
 import type { Logger } from "../../../support/logger.ts";
 import { WorkQueue } from "../../../support/work-queue.ts";
 import type { Attachment, Attachments } from "../attachments.ts";
 import { type Link, parseLinks, type Qdisc, readTrafficControl } from "../kernel-state.ts";
 import { isAlive, readLinkBytes } from "../pod-network.ts";
-import { assignFloors, type Floor } from "./assignment.ts";
+import { formatRate } from "../rate.ts";
 import { Classifier, type Counted, type Source, TABLE } from "./classifier.ts";
 import { advanceCheck, type CounterCheck } from "./counter-check.ts";
-import { classId, convergeTree, isOurTree, type Uplink } from "./tree.ts";
+import { classId, convergeTree, FIRST_CLASS, isOurTree, type Uplink } from "./tree.ts";
 
 /** Pods that are read back together share one look at the kernel. */
 const RECENT_MS = 2000;
@@ -59,6 +65,16 @@ export class Floors {
   async refresh(maxAgeMs = RECENT_MS): Promise<void> {
     const isUsed = this.#uplinks.length > 0 || this.#floors.length > 0;
     if (isUsed && performance.now() - this.#convergedAt >= maxAgeMs) await this.#queue.run();
+  }
+
+  /**
+   * Takes these claims out of the pod's floor, when they are unprepared or the pod stops. Its class shrinks to the
+   * grants that remain, or is deleted with its entries in the table, and the default class gets the rate back. A
+   * failure does not hold up the unprepare: the next look tries again.
+   */
+  async release(pod: Attachment, isReleased: (claimUid: string) => boolean): Promise<void> {
+    pod.egressGrants = pod.egressGrants.filter(({ claimUid }) => !isReleased(claimUid));
+    if (pod.floor) await this.refresh(0);
   }
 
   /** Takes our tree off each NIC that is to have none, and returns what has been removed since the last call. */
@@ -186,4 +202,91 @@ function hostEndOf({ link }: Attachment, links: readonly Link[]): Link | undefin
 function sourceOf(pod: Attachment, minor: number, links: readonly Link[]): Source {
   const link = hostEndOf(pod, links);
   return link && !link.master ? { minor, link, addresses: [] } : { minor, addresses: pod.addresses };
+}
+
+/** One htb class on each of its NICs. The pods of a shared claim have one together. */
+export interface Floor {
+  readonly minor: number;
+  readonly pods: Attachment[];
+  /** In bits per second, by NIC. */
+  readonly rates: Map<string, bigint>;
+}
+
+/** A pod keeps the class that its attachment names, so that a restart of the agent moves none. */
+export function assignFloors(attachments: readonly Attachment[], nics: readonly string[]): Floor[] {
+  const floors: Floor[] = [];
+  const byClaim = new Map<string, Floor>();
+  const named = new Set(attachments.map(({ floor }) => floor?.minor));
+  const isUsed = (minor: number): boolean => floors.some((floor) => floor.minor === minor);
+  for (const pod of attachments.toSorted((a, b) => Number(!a.floor) - Number(!b.floor))) {
+    const grants = pod.egressGrants.filter(({ nic }) => nics.includes(nic));
+    if (grants.length === 0) continue;
+    let floor = grants.map(({ claimUid }) => byClaim.get(claimUid)).find((each) => each);
+    if (!floor) {
+      let minor = pod.floor && !isUsed(pod.floor.minor) ? pod.floor.minor : undefined;
+      for (let next = FIRST_CLASS; minor === undefined; next++) if (!named.has(next) && !isUsed(next)) minor = next;
+      floor = { minor, pods: [], rates: new Map() };
+      floors.push(floor);
+    }
+    floor.pods.push(pod);
+    const uncounted = grants.filter(({ claimUid }) => !byClaim.has(claimUid));
+    for (const { claimUid, nic, rate } of uncounted) {
+      floor.rates.set(nic, (floor.rates.get(nic) ?? 0n) + rate);
+      byClaim.set(claimUid, floor);
+    }
+  }
+  return floors;
+}
+
+export const FLOOR_BYPASSED = "FloorBypassed";
+
+const BYPASSES = {
+  pastNetfilter: "the pod's traffic does not pass netfilter, as with eBPF host routing or macvlan",
+  pastClass: "the pod's traffic leaves by another NIC, or through a tunnel that drops its priority, such as WireGuard",
+};
+
+/** Adds a claim's floor to the status of its caps. A claim that was granted without a floor does not miss one. */
+export function withFloor(
+  status: EnforcementStatus,
+  grants: Attachment["egressGrants"],
+  { rates, obstacles, result, repaired }: FloorReading,
+): EnforcementStatus {
+  const onUplinks = grants.filter(({ nic }) => rates.has(nic));
+  const blocked = onUplinks.find(({ nic, hasFloor }) => hasFloor && obstacles.has(nic));
+  const nics = [...new Set(onUplinks.map(({ nic }) => nic))].filter((nic) => !obstacles.has(nic));
+  if (!status.enforced || (!blocked && nics.length === 0)) return status;
+  const failed = (reason: Reason, why: string): EnforcementStatus => ({
+    enforced: false,
+    reason,
+    message: `${why}. ${status.message}`,
+  });
+  if (blocked)
+    return failed(
+      "FloorBlocked",
+      `egress has no floor on ${JSON.stringify(blocked.nic)}: ${obstacles.get(blocked.nic)}`,
+    );
+
+  const floor = `floor of ${nics.map((nic) => `${formatRate(rates.get(nic) ?? 0n)} on ${JSON.stringify(nic)}`).join(" and ")}`;
+  if (result === "pastNetfilter" || result === "pastClass") {
+    return failed(FLOOR_BYPASSED, `the egress ${floor} does not hold: ${BYPASSES[result]}`);
+  }
+  const proof = result ? "the counters confirm it" : "too little has left the node to confirm it";
+  return {
+    ...status,
+    message: `${status.message}. egress has a ${floor}, and ${proof}`,
+    ...(repaired && { repaired }),
+  };
+}
+
+/** By the UID of each claim that has a floor or was granted one. */
+export function floorsHeld(
+  grants: Attachment["egressGrants"],
+  { rates, obstacles, result }: FloorReading,
+): Map<string, boolean> {
+  const held = new Map<string, boolean>();
+  for (const { claimUid, nic, hasFloor } of grants) {
+    if (!rates.has(nic) || (obstacles.has(nic) && !hasFloor)) continue;
+    held.set(claimUid, held.get(claimUid) !== false && !obstacles.has(nic) && !(result && result in BYPASSES));
+  }
+  return held;
 }
