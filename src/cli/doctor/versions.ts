@@ -60,16 +60,6 @@ const KNOWN_FAULTS: readonly KnownFault[] = [
       ),
   },
   {
-    affects: (node) => hasContainerd(node, [2, 0, 0], [2, 2, 6]) || hasContainerd(node, [2, 3, 0], [2, 3, 3]),
-    result: (where) =>
-      warn(
-        `containerd on ${where} leaks each sandbox that an NRI plugin refuses, and can then fail at its next start with ` +
-          '"failed to reserve sandbox name". This nodealloc refuses none, but an earlier one or another plugin may have',
-        "Before containerd is next restarted, remove what has leaked (docs/troubleshooting.md, under Leaked sandboxes). " +
-          "Then upgrade it to 2.2.6, 2.3.3 or later.",
-      ),
-  },
-  {
     affects: (node) => !/^(containerd:|cri-o:|$)/.test(node.runtimeVersion),
     result: (where) =>
       warn(`the runtime on ${where} is neither containerd nor CRI-O`, "Use a runtime that has CDI and NRI."),
