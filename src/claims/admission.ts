@@ -1,15 +1,23 @@
-import { type ClaimInfo, chargedGrants, type Grant } from "../model/claim-info.ts";
+/** Every check that a claim passes before it is granted. */
+import { type ClaimInfo, chargedGrants, type Grant, type PodUse } from "../model/claim-info.ts";
+import type { AllocatedDevice, ClaimView } from "../model/cluster.ts";
+import type { Resource } from "../model/resource.ts";
 import type { LiveSandbox } from "../model/sandbox.ts";
 import { excess } from "../support/arithmetic.ts";
 import { hasCode, messageOf, NodeallocError } from "../support/errors.ts";
 import { qualifiedName } from "../support/names.ts";
 import { formatQuantity, type Unit } from "../support/quantity.ts";
 import { listFirst } from "../support/short-list.ts";
-import { chargesOf } from "./ledger.ts";
+import { ourDevices } from "./allocation.ts";
+import { chargesOf } from "./claim-cache.ts";
+import { type Entry, podUidsOf } from "./claim-state.ts";
+import { whyFreeIsUnknown } from "./lost-records.ts";
 import type { NodeState } from "./node-state.ts";
 
 /** Over ten claims for each of the 250 pods that a large node runs. */
 export const MAX_CLAIMS = 4096;
+
+const DNS_LABEL = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;
 
 /** A refusal that may end when a holder of one of `devices` lets go. */
 export class Shortage extends NodeallocError {
@@ -21,8 +29,42 @@ export class Shortage extends NodeallocError {
   }
 }
 
-/** Every check on a new grant. `replaced` is the same claim's earlier allocation, whose capacity it may reuse. */
-export function admit(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | undefined): void {
+export interface Admitted {
+  readonly info: ClaimInfo;
+  /** A pod already runs on it. */
+  readonly inUse: boolean;
+}
+
+/**
+ * Turns a new allocation into what is recorded, or throws why it cannot be granted. Synchronous, so that the caller can
+ * charge it before a pod or another claim comes between.
+ */
+export function admit(state: NodeState, view: ClaimView, users: readonly PodUse[]): Admitted {
+  const before = state.cache.get(view.uid);
+  const podUids = users.map(({ uid }) => uid);
+  checkEarlierPodsHaveStopped(state, before, podUids);
+  if (podUids.some(state.pods.isUnknown)) throw new Shortage([], "the runtime cannot be asked whether its pods run");
+  const claim = describeClaim(state, view, users);
+  const running = podUids.filter(state.pods.runs);
+  // What a pod already runs on is a fact: it is counted even where it does not fit.
+  if (running.length === 0) {
+    // A claim whose record was lost has passed the other checks before.
+    if (before?.state === "Unknown") checkRoom(state, claim, undefined);
+    else checkNewGrant(state, claim, before?.info);
+  }
+  const sandboxes = running.flatMap((uid) => state.ports.pods.byUid(uid) ?? []);
+  return { info: withChoices(state, claim, sandboxes), inUse: running.length > 0 };
+}
+
+function checkEarlierPodsHaveStopped(state: NodeState, entry: Entry | undefined, users: readonly string[]): void {
+  const holder = podUidsOf(entry).find((uid) => !users.includes(uid) && state.pods.mayRun(uid));
+  if (!holder) return;
+  const name = entry?.info?.pods.find(({ uid }) => uid === holder)?.name ?? holder;
+  throw new Shortage([], `pod ${name} may still be running on the claim's earlier allocation`);
+}
+
+/** `replaced` is the same claim's earlier allocation, whose capacity it may reuse. */
+function checkNewGrant(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | undefined): void {
   if (state.cordoned) {
     throw new NodeallocError("unavailable", `the agent on ${state.ports.nodeName} is cordoned and takes no new claims`);
   }
@@ -41,7 +83,7 @@ export function admit(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | 
 }
 
 /** Adds each resource's choice to the grants: the one that `running` pods have, or else a new one. */
-export function withChoices(state: NodeState, claim: ClaimInfo, running: readonly LiveSandbox[]): ClaimInfo {
+function withChoices(state: NodeState, claim: ClaimInfo, running: readonly LiveSandbox[]): ClaimInfo {
   const chosen = new Map<Grant, Grant["details"] | undefined>();
   for (const resource of state.ports.resources) {
     const grants = chargedGrants(claim, resource.name);
@@ -63,11 +105,11 @@ function askResource<Answer>(claim: ClaimInfo, ask: () => Answer): Answer {
   }
 }
 
-/** Whether the capacity is known to be free. A claim whose record was lost has passed the other checks before. */
-export function checkRoom(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | undefined): void {
+/** Whether the capacity is known to be free. */
+function checkRoom(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | undefined): void {
   const reused = replaced && chargesOf(replaced);
   for (const [device, amounts] of chargesOf(claim)) {
-    const obstacle = missingRecordOn(state, device, claim);
+    const obstacle = whyFreeIsUnknown(state, device, claim);
     if (obstacle) throw new Shortage([device], `nothing can be granted from ${device} yet: ${obstacle}`);
     for (const [name, { unit, allocatable }] of Object.entries(state.hardware.get(device)?.capacities ?? {})) {
       const wanted = amounts[name] ?? 0n;
@@ -84,30 +126,6 @@ export function checkRoom(state: NodeState, claim: ClaimInfo, replaced: ClaimInf
   }
 }
 
-/** Why it is not known yet what is free on `device`. */
-function missingRecordOn(state: NodeState, device: string, asker: ClaimInfo): string | undefined {
-  // Two claims without a record must not wait for each other, so one gives way only to pods that may be running.
-  const rebuilding = state.cache.get(asker.uid)?.state === "Unknown";
-  if (!rebuilding) {
-    if (!state.unread) return "this node's pods have not been listed since the agent started";
-    const [unread] = state.unread;
-    if (unread) return `${nameFor(asker, unread)}, which a running pod uses, has not been read since the agent started`;
-  }
-  const missing = state.cache.unknown().find(({ claim, devices, podUids, readFor }) => {
-    const running = podUids.filter((uid) => state.anyPodIs([uid], "admitted", "running", "unknown"));
-    if (claim.uid === asker.uid || (rebuilding && running.length === 0)) return false;
-    return !devices || devices.includes(device) || running.some((pod) => !readFor?.includes(pod));
-  });
-  if (!missing) return undefined;
-  const name = missing.claim.name ? nameFor(asker, qualifiedName(missing.claim)) : "a claim";
-  return `${name} may hold part of it, and its record is not rebuilt yet (${missing.cause})`;
-}
-
-/** A refusal reaches the claim's owner, who is not to learn the names in other namespaces. */
-function nameFor({ namespace }: ClaimInfo, qualified: string): string {
-  return qualified.startsWith(`${namespace}/`) ? `claim ${qualified}` : "a claim of another namespace";
-}
-
 function describeHolders(state: NodeState, asker: ClaimInfo, device: string, capacity: string, unit: Unit): string {
   const holders = state
     .allocations(asker.uid)
@@ -121,4 +139,65 @@ function describeHolders(state: NodeState, asker: ClaimInfo, device: string, cap
     return `${qualifiedName(claim)} (${formatQuantity(amount, unit)}${pod})`;
   });
   return listFirst(named);
+}
+
+/** Throws `invalid` for devices, amounts or parameters that this node does not have. */
+function describeClaim(state: NodeState, view: ClaimView, pods: readonly PodUse[]): ClaimInfo {
+  const { uid, namespace, name, ownerPodUid } = view;
+  return {
+    uid,
+    namespace,
+    name,
+    alias: ownerPodUid && view.alias && DNS_LABEL.test(view.alias) ? view.alias : name,
+    ...(ownerPodUid ? { ownerPodUid } : {}),
+    grants: ourDevices(view).map((allocated) => describeGrant(state, allocated)),
+    pods,
+  };
+}
+
+function describeGrant({ ports, hardware }: NodeState, allocated: AllocatedDevice): Grant {
+  const { request, subrequest, className, pool, shareId, adminAccess } = allocated;
+  const refuse = (why: string): NodeallocError =>
+    new NodeallocError("invalid", `request ${request} was allocated ${allocated.device} ${why}`);
+  if (pool !== ports.nodeName) throw refuse(`of node ${pool}, and this is node ${ports.nodeName}`);
+  const device = hardware.get(allocated.device);
+  const resource = ports.resources.find(({ name }) => name === device?.resource);
+  if (!device || !resource) throw refuse("which this node no longer publishes; recreate the pod to schedule it again");
+
+  const whole = Object.entries(device.capacities).map(([key, { allocatable }]) => [key, allocatable] as const);
+  const amounts = { ...(allocated.consumed ?? Object.fromEntries(whole)) };
+  for (const [key, amount] of Object.entries(amounts)) {
+    if (!Object.hasOwn(device.capacities, key)) throw refuse(`with a capacity ${key} that it does not have`);
+    if (amount < 0n) throw refuse(`with a negative ${key}`);
+  }
+  const parameters = withoutParametersOf(
+    ports.resources.filter((other) => other !== resource),
+    allocated.parameters,
+  );
+  return {
+    request,
+    ...(subrequest ? { subrequest } : {}),
+    className,
+    resource: resource.name,
+    pool,
+    device: device.name,
+    ...(shareId ? { shareId } : {}),
+    adminAccess,
+    amounts,
+    details: resource.describe(device, { ...allocated, parameters }, amounts),
+  };
+}
+
+/** Parameters that name no request reach all of a claim's, whichever resource they were written for. */
+function withoutParametersOf(
+  others: readonly Resource[],
+  entries: AllocatedDevice["parameters"],
+): AllocatedDevice["parameters"] {
+  const foreign = others.flatMap(({ parameters }) => parameters ?? []);
+  return entries.flatMap(({ source, value }) => {
+    if (typeof value !== "object" || value === null || Array.isArray(value)) return { source, value };
+    if ("kind" in value && foreign.some(({ kind }) => kind === value.kind)) return [];
+    const own = "kind" in value ? () => true : (key: string) => !foreign.some(({ keys }) => keys.includes(key));
+    return { source, value: Object.fromEntries(Object.entries(value).filter(([key]) => own(key))) };
+  });
 }

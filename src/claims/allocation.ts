@@ -1,12 +1,9 @@
+/** Reads a claim's allocation: which devices are ours, and which pods and containers use them. */
 import { isDeepStrictEqual } from "node:util";
 import type { ClaimInfo, Grant, PodUse } from "../model/claim-info.ts";
-import type { AllocatedDevice, ClaimView } from "../model/cluster.ts";
-import type { Resource } from "../model/resource.ts";
-import { NodeallocError } from "../support/errors.ts";
+import { type AllocatedDevice, type ClaimView, type PodView, reserves } from "../model/cluster.ts";
 import { DRIVER } from "../support/names.ts";
 import type { NodeState } from "./node-state.ts";
-
-const DNS_LABEL = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;
 
 /** The part of a claim's allocation that is this driver's. */
 export function ourDevices(view: ClaimView): AllocatedDevice[] {
@@ -28,63 +25,53 @@ function sameShare(allocated: AllocatedDevice, grant: Grant | undefined): boolea
   );
 }
 
-/** Turns an allocation into claim info, or throws `invalid`. It does not ask whether there is room. */
-export function describeClaim(state: NodeState, view: ClaimView, pods: readonly PodUse[]): ClaimInfo {
-  const { uid, namespace, name, ownerPodUid } = view;
+/** The unfinished pods in the watch's cache that name the claim and that it is reserved for. */
+export function watchedUsers(state: NodeState, view: ClaimView): PodView[] {
+  return state.ports.cluster.podsNaming(view).filter((pod) => !pod.finished && reserves(view, pod.uid));
+}
+
+/** Works out which of the pod's containers has which of our requests. */
+export function podUse(pod: PodView, view: ClaimView): PodUse {
+  const aliases = pod.claims.filter(({ claimName }) => claimName === view.name).map(({ alias }) => alias);
+  const ours = [...new Set(ourDevices(view).map(({ request }) => request))];
   return {
-    uid,
-    namespace,
-    name,
-    alias: ownerPodUid && view.alias && DNS_LABEL.test(view.alias) ? view.alias : name,
-    ...(ownerPodUid ? { ownerPodUid } : {}),
-    grants: ourDevices(view).map((allocated) => describeGrant(state, allocated)),
-    pods,
+    uid: pod.uid,
+    name: pod.name,
+    hostNetwork: pod.hostNetwork,
+    ...(pod.limits && { limits: { ...pod.limits } }),
+    ...(pod.memoryRequest ? { memoryRequest: pod.memoryRequest } : {}),
+    ...(pod.cpuRequest ? { cpuRequest: pod.cpuRequest } : {}),
+    ...(pod.memoryOverhead ? { memoryOverhead: pod.memoryOverhead } : {}),
+    containers: pod.containers.map(({ name, role, claims, cpuRequest, requests, limits }) => ({
+      name,
+      role,
+      requests: ours.filter((ourRequest) =>
+        claims.some(({ alias, request }) => aliases.includes(alias) && (request || ourRequest) === ourRequest),
+      ),
+      limits: { ...limits },
+      ...(requests.memory ? { memoryRequest: requests.memory } : {}),
+      ...(cpuRequest ? { cpuRequest } : {}),
+    })),
   };
 }
 
-function describeGrant({ ports, hardware }: NodeState, allocated: AllocatedDevice): Grant {
-  const { request, subrequest, className, pool, shareId, adminAccess } = allocated;
-  const refuse = (why: string): NodeallocError =>
-    new NodeallocError("invalid", `request ${request} was allocated ${allocated.device} ${why}`);
-  if (pool !== ports.nodeName) throw refuse(`of node ${pool}, and this is node ${ports.nodeName}`);
-  const device = hardware.get(allocated.device);
-  const resource = ports.resources.find(({ name }) => name === device?.resource);
-  if (!device || !resource) throw refuse("which this node no longer publishes; recreate the pod to schedule it again");
-
-  const whole = Object.entries(device.capacities).map(([key, { allocatable }]) => [key, allocatable] as const);
-  const amounts = { ...(allocated.consumed ?? Object.fromEntries(whole)) };
-  for (const [key, amount] of Object.entries(amounts)) {
-    if (!Object.hasOwn(device.capacities, key)) throw refuse(`with a capacity ${key} that it does not have`);
-    if (amount < 0n) throw refuse(`with a negative ${key}`);
-  }
-  const parameters = withoutParametersOf(
-    ports.resources.filter((other) => other !== resource),
-    allocated.parameters,
-  );
-  return {
-    request,
-    ...(subrequest ? { subrequest } : {}),
-    className,
-    resource: resource.name,
-    pool,
-    device: device.name,
-    ...(shareId ? { shareId } : {}),
-    adminAccess,
-    amounts,
-    details: resource.describe(device, { ...allocated, parameters }, amounts),
-  };
-}
-
-/** Parameters that name no request reach all of a claim's, whichever resource they were written for. */
-function withoutParametersOf(
-  others: readonly Resource[],
-  entries: AllocatedDevice["parameters"],
-): AllocatedDevice["parameters"] {
-  const foreign = others.flatMap(({ parameters }) => parameters ?? []);
-  return entries.flatMap(({ source, value }) => {
-    if (typeof value !== "object" || value === null || Array.isArray(value)) return { source, value };
-    if ("kind" in value && foreign.some(({ kind }) => kind === value.kind)) return [];
-    const own = "kind" in value ? () => true : (key: string) => !foreign.some(({ keys }) => keys.includes(key));
-    return { source, value: Object.fromEntries(Object.entries(value).filter(([key]) => own(key))) };
-  });
+/**
+ * A record's pods after `users` have been seen, in order of arrival. A pod that has left stays while it has a sandbox,
+ * and the last one stays for good: garbage collection needs to know whose sandbox to look for.
+ */
+export function mergePods(
+  state: NodeState,
+  view: ClaimView,
+  known: readonly PodUse[],
+  users: readonly PodUse[],
+): PodUse[] {
+  const merged = new Map([...known, ...users].map((pod) => [pod.uid, pod]));
+  const current = new Set(users.map(({ uid }) => uid));
+  const stays = ({ uid }: PodUse): boolean =>
+    current.size === 0 ||
+    current.has(uid) ||
+    !state.pods.isGone(uid) ||
+    // Reserved, and not yet in the watch.
+    (!view.reservedForGroup && reserves(view, uid) && !state.ports.cluster.pod(uid));
+  return [...merged.values()].filter(stays);
 }

@@ -7,13 +7,12 @@ import type { ClaimInfo, PodUse } from "../model/claim-info.ts";
 import type { ClaimView, ObjectRef } from "../model/cluster.ts";
 import type { Finding } from "../model/device.ts";
 import { qualifiedName } from "../support/names.ts";
-import { admit, checkRoom, Shortage, withChoices } from "./admission.ts";
-import { describeClaim, sameAllocation } from "./allocation.ts";
+import { admit } from "./admission.ts";
+import { mergePods, sameAllocation } from "./allocation.ts";
 import {
   type Entry,
   type HeldEntry,
   isUsable,
-  podUidsOf,
   recorded,
   removed,
   stale,
@@ -21,7 +20,6 @@ import {
   writeFailed,
 } from "./claim-state.ts";
 import type { NodeState } from "./node-state.ts";
-import { mergePods } from "./pod-uses.ts";
 
 const REALLOCATED: Finding = {
   reason: "AllocationChanged",
@@ -39,10 +37,10 @@ export async function commit(state: NodeState, view: ClaimView, users: readonly 
   // A pod that is dropped for not running must not start during the write, so it leaves the cache first.
   const staying = entry.info.pods.filter(({ uid }) => pods.some((pod) => pod.uid === uid));
   if (staying.length < entry.info.pods.length) {
-    entry = cache.set(view.uid, { ...entry, info: { ...entry.info, pods: staying } });
+    entry = cache.set({ ...entry, info: { ...entry.info, pods: staying } });
   }
   if (info !== entry.info || entry.dirty) await write(state, info, entry, () => ports.store.save(info));
-  return writeFiles(state, cache.set(view.uid, recorded(entry, info)));
+  return writeFiles(state, cache.set(recorded(entry, info)));
 }
 
 async function grant(state: NodeState, view: ClaimView, users: readonly PodUse[]): Promise<HeldEntry> {
@@ -53,20 +51,11 @@ async function grant(state: NodeState, view: ClaimView, users: readonly PodUse[]
 
   // From here to the charge nothing is awaited, so neither a pod nor another claim comes between.
   const before = cache.get(uid);
-  const userUids = users.map((pod) => pod.uid);
-  checkPodsHaveStopped(state, before, userUids);
-  if (state.anyPodIs(userUids, "unknown")) throw new Shortage([], "the runtime cannot be asked whether its pods run");
-  const described = describeClaim(state, view, users);
-  const running = userUids.filter((pod) => state.anyPodIs([pod], "admitted", "running"));
-  // What a pod already runs on is a fact: it is counted even where it does not fit.
-  if (running.length === 0) (before?.state === "Unknown" ? checkRoom : admit)(state, described, before?.info);
-  const sandboxes = running.flatMap((pod) => ports.pods.get(pod) ?? []);
-  const info = withChoices(state, described, sandboxes);
-
+  const { info, inUse } = admit(state, view, users);
   ledger.add(info);
   try {
     await write(state, info, before, async () => {
-      if (before?.info) await ports.setup.remove(uid, cache.set(uid, unpreparing(before)).info);
+      if (before?.info) await ports.setup.remove(uid, cache.set(unpreparing(before)).info);
       await ports.store.save(info);
     });
   } catch (error) {
@@ -76,38 +65,42 @@ async function grant(state: NodeState, view: ClaimView, users: readonly PodUse[]
   } finally {
     ledger.delete(info);
   }
-  const entry = cache.set(uid, recorded(before, info, running.length > 0));
-  if (!earlier && entry.state === "Prepared") reportRebuilt(state, info);
+  const entry = cache.set(recorded(before, info, inUse));
+  if (!earlier && (inUse || before?.state === "Unknown")) reportRebuilt(state, info);
   return writeFiles(state, entry);
 }
 
 /** Keeps the capacity, and stops new containers from starting. */
 export async function markStale(state: NodeState, entry: HeldEntry, why: Finding): Promise<void> {
-  if (!isDeepStrictEqual(entry.problem, why))
-    await writeFiles(state, state.cache.set(entry.claim.uid, stale(entry, why)));
+  if (!isDeepStrictEqual(entry.problem, why)) await writeFiles(state, state.cache.set(stale(entry, why)));
 }
 
 /** Makes the record and the files agree with the cache, whatever an earlier failure or someone else left. */
 export async function sync(state: NodeState, uid: string): Promise<HeldEntry | undefined> {
   const entry = state.cache.get(uid);
-  // An unknown claim's bad file must stay, since it is what makes the claim unknown again after a restart.
-  if (!entry || entry.state === "Unknown") return undefined;
+  if (!entry) return undefined;
+  if (entry.state === "Unknown") {
+    // Its bad file must not just go, since a file is what makes the claim unknown again after a restart.
+    if (!entry.dirty) return undefined;
+    await state.ports.store.saveUnknown(entry);
+    return void state.cache.set({ ...entry, dirty: false });
+  }
   if (!entry.info) return remove(state, entry);
   if (!entry.dirty) return writeFiles(state, entry);
   await state.ports.store.save(entry.info);
-  return writeFiles(state, state.cache.set(uid, { ...entry, dirty: false }));
+  return writeFiles(state, state.cache.set({ ...entry, dirty: false }));
 }
 
 /** Removes all trace of a claim from the node. */
 export async function remove(state: NodeState, entry: Entry): Promise<undefined> {
   const { cache, ports } = state;
   const { uid } = entry.claim;
-  if (entry.info) cache.set(uid, unpreparing(entry));
+  if (entry.info) cache.set(unpreparing(entry));
   await write(state, entry.claim, entry, async () => {
     await ports.setup.remove(uid, entry.info);
     await ports.store.remove(uid);
   });
-  cache.set(uid, removed(entry));
+  cache.set(removed(entry));
 }
 
 async function writeFiles(state: NodeState, entry: HeldEntry): Promise<HeldEntry> {
@@ -126,19 +119,9 @@ async function write(
   try {
     await work();
   } catch (error) {
-    state.cache.set(claim.uid, writeFailed(from, claim));
+    state.cache.set(writeFailed(from, claim));
     throw error;
   }
-}
-
-/** An earlier allocation is given up only once its pods have stopped. */
-function checkPodsHaveStopped(state: NodeState, entry: Entry | undefined, userUids: readonly string[]): void {
-  const holder = podUidsOf(entry).find(
-    (uid) => !userUids.includes(uid) && state.anyPodIs([uid], "admitted", "running", "unknown"),
-  );
-  if (!holder) return;
-  const name = entry?.info?.pods.find(({ uid }) => uid === holder)?.name ?? holder;
-  throw new Shortage([], `pod ${name} may still be running on the claim's earlier allocation`);
 }
 
 function reportRebuilt(state: NodeState, info: ClaimInfo): void {

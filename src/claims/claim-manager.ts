@@ -2,8 +2,7 @@ import { setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import type { ClaimInfo } from "../model/claim-info.ts";
 import type { ClaimReader } from "../model/claim-reader.ts";
-import type { ObjectName, ObjectRef, PodView } from "../model/cluster.ts";
-import { claimNamesOf } from "../model/cluster.ts";
+import { claimNamesOf, type ObjectName, type ObjectRef, type PodView } from "../model/cluster.ts";
 import type { Device } from "../model/device.ts";
 import type { Allocations } from "../model/resource.ts";
 import { hasCode, messageOf } from "../support/errors.ts";
@@ -11,12 +10,13 @@ import { qualifiedName } from "../support/names.ts";
 import { WorkQueue } from "../support/work-queue.ts";
 import { Shortage } from "./admission.ts";
 import { sync } from "./checkpoint-writer.ts";
-import { type Entry, expired, type HeldEntry, type Tombstone, writeFailed } from "./claim-state.ts";
+import { type Entry, type HeldEntry, type Tombstone, writeFailed } from "./claim-state.ts";
 import { collectOrphans } from "./garbage-collection.ts";
-import { NodeState, type Ports } from "./node-state.ts";
+import { findUnread, restore } from "./lost-records.ts";
+import { NodeState } from "./node-state.ts";
+import type { Ports, StoredClaims } from "./ports.ts";
 import { prepare } from "./prepare.ts";
 import { reconcile } from "./reconciler.ts";
-import { restore, type StoredClaims } from "./restore.ts";
 import { StateReader } from "./state-reader.ts";
 import { type Released, releaseByHand, unprepare } from "./unprepare.ts";
 
@@ -98,6 +98,8 @@ export class ClaimManager {
       synchronized: () => this.#reconcileAll(),
       ended: ({ sandbox }) => {
         for (const entry of cache.ofPod(sandbox.pod.uid).filter(dependsOnSandboxes)) this.#reconcile(entry.claim);
+        // An Unknown claim stops holding anything back with its last sandbox.
+        if (cache.unknown().length > 0) this.#state.announce();
         this.#retryShortages();
       },
     });
@@ -139,13 +141,18 @@ export class ClaimManager {
   /** Writes again each record that has been damaged or removed under us. */
   async checkRecords(): Promise<void> {
     const { cache, lock } = this.#state;
-    for (const { claim } of cache.held()) {
+    for (const { claim } of [...cache.held(), ...cache.unknown()]) {
       if (this.#stopping.signal.aborted) return;
       await lock.run([claim.uid], async () => {
-        if (await this.ports.store.hasLost(claim.uid)) cache.set(claim.uid, writeFailed(cache.get(claim.uid), claim));
+        if (await this.ports.store.hasLost(claim.uid)) cache.set(writeFailed(cache.get(claim.uid), claim));
       });
     }
-    await this.#sync(cache.held().filter(({ dirty }) => dirty));
+    await this.#sync(cache.all().filter(({ dirty }) => dirty));
+  }
+
+  /** Returns the leftovers that it removed, or `undefined` while the UID of a running pod's claim may not be known. */
+  async sweep(): Promise<readonly string[] | undefined> {
+    return this.#state.unread?.size === 0 ? this.ports.setup.sweep() : undefined;
   }
 
   /** Puts back a claim's files if they are missing or wrong. */
@@ -190,13 +197,9 @@ export class ClaimManager {
   }
 
   #podsListed(): void {
-    const state = this.#state;
-    const unrecorded = (pod: PodView): ObjectName[] =>
-      claimNamesOf(pod).filter(({ name }) => !state.cache.ofPod(pod.uid).some(({ info }) => info.name === name));
-    const pods = this.ports.cluster.pods().filter((pod) => !pod.finished && state.podState(pod.uid) !== "gone");
-    state.unread ??= new Set(pods.flatMap(unrecorded).map(qualifiedName));
+    findUnread(this.#state);
     this.#reconcileAll();
-    state.announce();
+    this.#state.announce();
   }
 
   /** A claim that outlives its pod can be allocated again, so it stays watched for as long as we hold it. */
@@ -211,17 +214,16 @@ export class ClaimManager {
   }
 
   #forgetExpired(): void {
-    const { cache, lock } = this.#state;
+    const { cache, lock, pods } = this.#state;
     const { clock, cluster } = this.ports;
-    const isPresent = (uid: string): boolean => cluster.pod(uid)?.finished === false;
     const hasExpired = ({ podUids, expiresAt }: Tombstone): boolean =>
-      Number.isFinite(expiresAt) ? clock.now() >= expiresAt : cluster.synced && ![...podUids].some(isPresent);
+      Number.isFinite(expiresAt) ? clock.now() >= expiresAt : cluster.synced && ![...podUids].some(pods.isUnfinished);
     const busy = new Set(lock.keys());
     for (const entry of cache.all().filter(({ claim }) => !busy.has(claim.uid))) {
-      if (entry.state === "Refused" && !entry.pods.some(({ uid }) => isPresent(uid))) {
-        cache.set(entry.claim.uid, expired(entry, "refusal"));
+      if (entry.state === "Free" && entry.refusedTo?.some(({ uid }) => pods.isUnfinished(uid)) === false) {
+        cache.set({ ...entry, problem: undefined, refusedTo: undefined });
       } else if (entry.tombstone && hasExpired(entry.tombstone)) {
-        cache.set(entry.claim.uid, expired(entry, "tombstone"));
+        cache.set({ ...entry, tombstone: undefined });
         this.#reconcile(entry.claim);
       }
     }

@@ -28,25 +28,27 @@ export type HeldEntry = Base & { readonly info: ClaimInfo; readonly suspicion?: 
   );
 
 /** What is known of a claim that may hold capacity, and whose record is damaged or lost. */
-export interface MissingRecord {
+export interface UnknownClaim {
+  readonly claim: ObjectRef;
   readonly cause: string;
   readonly podUids: readonly string[];
-  /** The devices that kubelet or the API server says it holds; absent when neither does. */
-  readonly devices?: readonly string[];
+  /** The devices that kubelet or the API server says it holds. Empty when neither does, and it may hold any. */
+  readonly devices: readonly string[];
   /** Those of its pods whose allocation has been read. Any other may run on a later one than kubelet knows of. */
   readonly readFor?: readonly string[];
 }
 
-export type UnknownEntry = Base & MissingRecord & { readonly state: "Unknown"; readonly info?: undefined };
+export type UnknownEntry = Base & UnknownClaim & { readonly state: "Unknown"; readonly info?: undefined };
 
-/** A claim that holds nothing. */
-type EmptyEntry = Base & { readonly info?: undefined } & (
-    | { readonly state: "Refused"; readonly pods: readonly ObjectRef[] }
-    | { readonly state: "Unprepared" }
-  );
+/** A claim that holds nothing. It has an entry only for its tombstone, a failed write or a refusal of these pods. */
+type FreeEntry = Base & {
+  readonly state: "Free";
+  readonly info?: undefined;
+  readonly refusedTo?: readonly ObjectRef[];
+};
 
 /** Immutable, so work that began before a transition can tell by the entry's identity. */
-export type Entry = HeldEntry | UnknownEntry | EmptyEntry;
+export type Entry = HeldEntry | UnknownEntry | FreeEntry;
 
 export function podUidsOf(entry: Entry | undefined): readonly string[] {
   return entry?.state === "Unknown" ? entry.podUids : (entry?.info?.pods.map(({ uid }) => uid) ?? []);
@@ -62,15 +64,18 @@ export function restored(info: ClaimInfo, dirty: boolean): HeldEntry {
   return { state: "Prepared", claim: info, info, dirty };
 }
 
-/** A bad file, kubelet or a running pod shows that it should have a record. */
-export function recordMissing(from: Entry | undefined, claim: ObjectRef, missing: MissingRecord): UnknownEntry {
-  return { state: "Unknown", claim, tombstone: from?.tombstone, ...missing };
+/** A bad file, kubelet or a running pod shows that it should have a record. What was known of it before stays. */
+export function recordMissing(from: Entry | undefined, found: UnknownClaim): UnknownEntry {
+  if (from?.state !== "Unknown") return { state: "Unknown", tombstone: from?.tombstone, ...found };
+  const podUids = [...new Set([...from.podUids, ...found.podUids])];
+  return { ...from, ...found, cause: from.cause, podUids, devices: [...new Set([...from.devices, ...found.devices])] };
 }
 
 /** Its record has been written. It is only reserved while kubelet is known not to have it. */
 export function recorded(from: Entry | undefined, info: ClaimInfo, inUse = false): HeldEntry {
-  const kubeletMayHaveIt = inUse || (from !== undefined && !["Reserved", "Refused", "Unprepared"].includes(from.state));
-  return { state: kubeletMayHaveIt ? "Prepared" : "Reserved", claim: info, info, tombstone: from?.tombstone };
+  const isNew = !from || from.state === "Free" || from.state === "Reserved";
+  const isReserved = from?.state === "Unknown" ? from.tombstone !== undefined : isNew && !inUse;
+  return { state: isReserved ? "Reserved" : "Prepared", claim: info, info, tombstone: from?.tombstone };
 }
 
 /** Kubelet's prepare call is answered with it. */
@@ -79,14 +84,9 @@ export function prepared({ claim, info }: HeldEntry): HeldEntry {
 }
 
 /** Kubelet's prepare call has failed. */
-export function refused(
-  from: Entry | undefined,
-  claim: ObjectRef,
-  problem: Finding,
-  pods: readonly ObjectRef[],
-): Entry {
-  if (from?.info || from?.state === "Unknown") return isUsable(from) ? { ...from, problem } : from;
-  return { ...from, state: "Refused", claim, problem, pods };
+export function refused(from: Entry | undefined, claim: ObjectRef, problem: Finding, refusedTo: ObjectRef[]): Entry {
+  if (from && from.state !== "Free") return isUsable(from) ? { ...from, problem } : from;
+  return { ...from, state: "Free", claim, problem, refusedTo };
 }
 
 /** Its allocation has gone or changed. A reserved claim keeps its state, since it goes with its pods anyway. */
@@ -108,12 +108,16 @@ export function notOrphaned(from: HeldEntry, suspicion?: Finding): HeldEntry {
 /** Kubelet, or an operator, has let go of it. It is removed next, unless a pod still runs on it. */
 export function unprepared(from: Entry | undefined, claim: ObjectRef, tombstone: Tombstone): Entry {
   if (from?.info) return { ...from, tombstone };
-  return from?.state === "Unknown" ? { ...from, claim, tombstone } : { state: "Unprepared", claim, tombstone };
+  return from?.state === "Unknown" ? { ...from, claim, tombstone } : { state: "Free", claim, tombstone };
 }
 
-/** Kubelet has unprepared it under a pod that may still run. It goes with that pod. */
-export function keptForPod({ claim, info, dirty, tombstone }: HeldEntry): HeldEntry {
-  return { state: "Reserved", claim, info, dirty, tombstone };
+/**
+ * Kubelet has unprepared it under a pod that may still run. It goes with that pod. Kubelet's file is about to forget
+ * it, so an Unknown one must be written down.
+ */
+export function keptForPod(from: Entry): Entry {
+  const { claim, info, dirty, tombstone } = from;
+  return info ? { state: "Reserved", claim, info, dirty, tombstone } : { ...from, dirty: true };
 }
 
 /** Its files and limits are being removed. */
@@ -122,20 +126,12 @@ export function unpreparing(previous: HeldEntry): HeldEntry {
 }
 
 /** Its record and files have gone. */
-export function removed(from: Entry): Entry | undefined {
-  if (from.state === "Refused") return { ...from, dirty: false };
-  return from.tombstone && { state: "Unprepared", claim: from.claim, tombstone: from.tombstone };
+export function removed(from: Entry): Entry {
+  const { claim, tombstone } = from;
+  return from.state === "Free" ? { ...from, dirty: false } : { state: "Free", claim, tombstone };
 }
 
 /** A write has failed. It stays in, or returns to, its state, and the write is tried again. */
 export function writeFailed(from: Entry | undefined, claim: ObjectRef): Entry {
-  return { state: "Unprepared", claim, ...from, dirty: true };
-}
-
-/** Its tombstone, or the pods that it was refused to, have gone. */
-export function expired(from: Entry, what: "tombstone" | "refusal"): Entry | undefined {
-  const { claim, dirty } = from;
-  const tombstone = what === "tombstone" ? undefined : from.tombstone;
-  if (what === "tombstone" && from.state !== "Unprepared") return { ...from, tombstone };
-  return tombstone || dirty ? { state: "Unprepared", claim, dirty, tombstone } : undefined;
+  return { state: "Free", claim, ...from, dirty: true };
 }

@@ -1,18 +1,17 @@
 /** Frees what kubelet will never unprepare: reserved claims that it never asked for, and orphans. */
 import { isDeepStrictEqual } from "node:util";
-import type { PodView } from "../model/cluster.ts";
-import { claimNamesOf } from "../model/cluster.ts";
+import { claimNamesOf, type PodView } from "../model/cluster.ts";
 import { messageOf } from "../support/errors.ts";
 import { qualifiedName } from "../support/names.ts";
 import { remove } from "./checkpoint-writer.ts";
-import { type Entry, type HeldEntry, notOrphaned, orphaned, podUidsOf } from "./claim-state.ts";
+import { type Entry, notOrphaned, orphaned, podUidsOf } from "./claim-state.ts";
 import type { NodeState } from "./node-state.ts";
 
 /** `unsure` says why the claim cannot be called an orphan, although nothing shows it in use. */
 type Result = "inUse" | "orphan" | { readonly unsure: string };
 
 export function isEvictable(state: NodeState, entry: Entry): boolean {
-  return entry.state === "Reserved" && podUidsOf(entry).every((uid) => state.podState(uid) === "gone");
+  return entry.state === "Reserved" && podUidsOf(entry).every(state.pods.isGone);
 }
 
 /** Removes a reserved claim on which no pod runs. Returns whether it did. */
@@ -56,17 +55,9 @@ export async function collectOrphans(state: NodeState, signal: AbortSignal): Pro
   await collect(state, [...state.cache.unknown(), ...due], orphanGraceMs, signal);
 }
 
-/** A claim is freed only on the runtime's word, never on a pod's status. Under `none` the runtime is not asked. */
-export function whySandboxMayExist({ ports }: NodeState, podUids: readonly string[]): string | undefined {
-  if (ports.enforcement === "none" || podUids.every((uid) => ports.pods.stateOf(uid) === "gone")) return undefined;
-  return ports.pods.synchronized
-    ? "the runtime still has a sandbox of its pod"
-    : "the runtime cannot be asked for its sandboxes";
-}
-
 /** The watch's opinion, which only decides whether the live check is worth making. */
-function seemsUnused({ ports }: NodeState, entry: HeldEntry): boolean {
-  return !podUidsOf(entry).some((uid) => ports.cluster.pod(uid)?.finished === false);
+function seemsUnused({ pods }: NodeState, entry: Entry): boolean {
+  return !podUidsOf(entry).some(pods.isUnfinished);
 }
 
 /** Returns whether it released any of `entries`. One that changes during the check is left alone. */
@@ -74,7 +65,7 @@ async function collect(state: NodeState, entries: Entry[], graceMs: number, sign
   const check = orphanCheck(state, signal);
   const outcomes = entries.map(async (entry) => {
     const { uid } = entry.claim;
-    const result = entry.info && !seemsUnused(state, entry) ? "inUse" : await check(entry);
+    const result = seemsUnused(state, entry) ? await check(entry) : "inUse";
     return state.lock.run([uid], async () => state.cache.get(uid) === entry && apply(state, entry, result, graceMs));
   });
   const logFailure = (err: unknown): void => state.ports.log.error({ err }, "cannot release an orphan");
@@ -108,7 +99,7 @@ function orphanCheck(state: NodeState, signal: AbortSignal): (entry: Entry) => P
     const listed = await kubeletRead;
     if (listed?.has(entry.claim.uid)) return "inUse";
     const unsure = listed
-      ? whySandboxMayExist(state, podUidsOf(entry))
+      ? state.pods.whySandboxMayExist(podUidsOf(entry))
       : "kubelet's DRA state file is missing or unreadable";
     if (unsure) return { unsure };
     return hasUnfinishedPod(entry).then(
@@ -125,7 +116,7 @@ async function apply(state: NodeState, entry: Entry, result: Result, graceMs: nu
     const message = result !== "inUse" && `no pod seems to use it, but it is kept: ${result.unsure}`;
     const suspicion = message ? { reason: "SuspectedOrphan" as const, message } : undefined;
     if (entry.info && (entry.state === "Orphaned" || !isDeepStrictEqual(entry.suspicion, suspicion))) {
-      cache.set(uid, notOrphaned(entry, suspicion));
+      cache.set(notOrphaned(entry, suspicion));
     }
     return false;
   }
@@ -139,7 +130,7 @@ async function apply(state: NodeState, entry: Entry, result: Result, graceMs: nu
   const forgotten = `Claim ${qualifiedName(entry.claim)} has no pod on this node and kubelet has forgotten it`;
   if (ports.clock.now() - since < graceMs) {
     const message = `${forgotten}; it is released after ${graceMs / 1000} s, or when its capacity is needed`;
-    cache.set(uid, orphaned(entry, since, { reason: "Orphaned", message }));
+    cache.set(orphaned(entry, since, { reason: "Orphaned", message }));
     ports.recordEvent({ type: "Warning", reason: "ClaimOrphaned", message });
     return false;
   }

@@ -1,32 +1,11 @@
-import type { Cluster, ObjectRef } from "../model/cluster.ts";
-import type { RecordEvent } from "../model/event.ts";
-import type { ReadKubeletClaims } from "../model/kubelet-claim.ts";
-import type { Allocations, EnforcementMode, Resource } from "../model/resource.ts";
-import type { PodState } from "../pods/pod.ts";
-import type { PodTable } from "../pods/pod-table.ts";
-import type { Clock } from "../support/clock.ts";
+import type { ObjectRef } from "../model/cluster.ts";
+import type { Device } from "../model/device.ts";
+import type { Allocations } from "../model/resource.ts";
+import { Liveness } from "../pods/liveness.ts";
 import { KeyedLock } from "../support/keyed-lock.ts";
-import type { Logger } from "../support/logger.ts";
 import { qualifiedName } from "../support/names.ts";
-import { ClaimCache } from "./claim-cache.ts";
-import { Hardware } from "./hardware.ts";
-import { Ledger } from "./ledger.ts";
-import type { ClaimSetup, ClaimStore } from "./ports.ts";
-
-export interface Ports {
-  readonly nodeName: string;
-  readonly enforcement: EnforcementMode;
-  readonly orphanGraceMs: number;
-  readonly resources: readonly Resource[];
-  readonly cluster: Cluster;
-  readonly store: ClaimStore;
-  readonly setup: ClaimSetup;
-  readonly pods: PodTable;
-  readonly readKubeletClaims: ReadKubeletClaims;
-  readonly clock: Clock;
-  readonly recordEvent: RecordEvent;
-  readonly log: Logger;
-}
+import { ClaimCache, Ledger } from "./claim-cache.ts";
+import type { DeviceTrace, Ports } from "./ports.ts";
 
 /** What the parts of the core share. Nothing outside this folder sees it. */
 export class NodeState {
@@ -34,6 +13,7 @@ export class NodeState {
   readonly cache = new ClaimCache(this.ledger, (uid) => this.announce(uid));
   /** Held for every change to a claim, by UID. Tasks do local I/O only, so nothing can hold up an unprepare. */
   readonly lock = new KeyedLock();
+  readonly pods: Liveness;
   readonly hardware = new Hardware();
   readonly counters = { rebuilt: 0, evicted: 0, orphansReleased: 0 };
   /** Claims without a record that pods used at the start, until each has been read. Absent until pods are listed. */
@@ -41,7 +21,9 @@ export class NodeState {
   cordoned = false;
   readonly #listeners = new Set<(uid?: string) => void>();
 
-  constructor(readonly ports: Ports) {}
+  constructor(readonly ports: Ports) {
+    this.pods = new Liveness(ports.pods, ports.cluster, ports.enforcement);
+  }
 
   subscribe(listener: (uid?: string) => void): () => void {
     this.#listeners.add(listener);
@@ -59,25 +41,47 @@ export class NodeState {
     };
   }
 
-  /**
-   * The pod table's answer. Only `required` can wait for NRI: the other modes may never have it, so there the pod's
-   * status stands in for `unknown`.
-   */
-  podState(podUid: string): PodState {
-    const state = this.ports.pods.stateOf(podUid);
-    if (state !== "unknown" || this.ports.enforcement === "required") return state;
-    const pod = this.ports.cluster.pod(podUid);
-    return pod?.started && !pod.terminating && !pod.finished ? "running" : "gone";
-  }
-
-  anyPodIs(podUids: readonly string[], ...states: PodState[]): boolean {
-    return podUids.some((uid) => states.includes(this.podState(uid)));
-  }
-
   /** The fields that tie a log line to its claim and pods. */
   about(claim: ObjectRef): Record<string, unknown> {
     const pods = this.cache.getHeld(claim.uid)?.info.pods ?? this.ports.cluster.podsNaming(claim);
     const pod = pods.map(({ name }) => qualifiedName({ namespace: claim.namespace, name })).join(",");
     return { claim: qualifiedName(claim), claimUid: claim.uid, pod };
   }
+}
+
+/** Today's devices. */
+class Hardware {
+  #present = new Map<string, Device>();
+  readonly #traces = new Map<string, DeviceTrace>();
+
+  replace(devices: readonly Device[], inUse: readonly string[]): void {
+    this.#present = new Map(devices.map((device) => [device.name, device]));
+    for (const name of this.#traces.keys()) if (!inUse.includes(name)) this.#traces.delete(name);
+    for (const device of devices) this.remember(device);
+  }
+
+  remember(device: DeviceTrace): void {
+    this.#traces.set(device.name, device);
+  }
+
+  get(name: string): Device | undefined {
+    return this.#present.get(name);
+  }
+
+  /** The present devices, then each of `inUse` that has vanished, with nothing to give. */
+  list(inUse: readonly string[]): Device[] {
+    const vanished = inUse.flatMap((name) => (this.#present.has(name) ? [] : (this.#traces.get(name) ?? [])));
+    return [...this.#present.values(), ...vanished.map(emptied)];
+  }
+}
+
+function emptied({ name, resource, attributes, capacities }: DeviceTrace): Device {
+  const nothing = { total: 0n, systemReserved: 0n, allocatable: 0n, policy: { default: 0n, min: 0n } };
+  return {
+    name,
+    resource,
+    attributes,
+    capacities: Object.fromEntries(Object.entries(capacities).map(([key, { unit }]) => [key, { unit, ...nothing }])),
+    fault: "the device has vanished or is no longer published",
+  };
 }

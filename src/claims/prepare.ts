@@ -3,12 +3,11 @@ import { type ClaimView, namesClaim, type ObjectRef, refOf } from "../model/clus
 import { messageOf, NodeallocError } from "../support/errors.ts";
 import { DRIVER, qualifiedName } from "../support/names.ts";
 import { Shortage } from "./admission.ts";
-import { ourDevices, sameAllocation } from "./allocation.ts";
+import { ourDevices, podUse, sameAllocation, watchedUsers } from "./allocation.ts";
 import { commit, sync } from "./checkpoint-writer.ts";
 import { type HeldEntry, isUsable, prepared, refused } from "./claim-state.ts";
 import { makeRoom } from "./garbage-collection.ts";
 import type { NodeState } from "./node-state.ts";
-import { podUse, watchedUsers } from "./pod-uses.ts";
 
 /** Kubelet's own retry takes a minute, so a short wait for capacity on its way out is the quicker answer. */
 export const ROOM_WAIT_MS = 10_000;
@@ -29,7 +28,7 @@ export async function prepare(state: NodeState, claim: ObjectRef, signal: AbortS
       if (wasUnprepared()) throw new NodeallocError("unavailable", "kubelet unprepared the claim during this call");
       signal.throwIfAborted();
       const entry = await task(cache.getHeld(uid));
-      return entry && cache.set(uid, prepared(entry)).info;
+      return entry && cache.set(prepared(entry)).info;
     });
 
   try {
@@ -133,5 +132,5 @@ function noteRefusal(state: NodeState, claim: ObjectRef, error: unknown): void {
   // Kept only for the pods of this node, which bounds it.
   const pods = ports.cluster.podsNaming(claim).map(refOf);
   const reason = error instanceof Shortage ? "InsufficientCapacity" : "PrepareFailed";
-  if (pods.length > 0) cache.set(claim.uid, refused(cache.get(claim.uid), refOf(claim), { reason, message }, pods));
+  if (pods.length > 0) cache.set(refused(cache.get(claim.uid), refOf(claim), { reason, message }, pods));
 }

@@ -1,13 +1,41 @@
-import { type ObjectName, refOf } from "../model/cluster.ts";
+import { isDeepStrictEqual } from "node:util";
+import type { PodUse } from "../model/claim-info.ts";
+import type { ClaimView, ObjectName, PodView } from "../model/cluster.ts";
+import type { Finding } from "../model/device.ts";
 import { messageOf } from "../support/errors.ts";
-import { qualifiedName } from "../support/names.ts";
 import { Shortage } from "./admission.ts";
-import { ourDevices, sameAllocation } from "./allocation.ts";
+import { mergePods, ourDevices, podUse, sameAllocation, watchedUsers } from "./allocation.ts";
 import { commit, markStale, remove } from "./checkpoint-writer.ts";
-import { type Entry, podUidsOf, recordMissing } from "./claim-state.ts";
+import { type Entry, isUsable, podUidsOf } from "./claim-state.ts";
 import { evict, isEvictable, makeRoom } from "./garbage-collection.ts";
-import { type Commit, type MarkStale, needsLiveRead, nextStep } from "./next-step.ts";
+import { markRead, markUnknown } from "./lost-records.ts";
 import type { NodeState } from "./node-state.ts";
+
+/** `wait`: the step depends on whether a pod already runs on the claim, and the runtime cannot be asked now. */
+type Step = { readonly kind: "wait" } | MarkStale | Commit;
+
+interface MarkStale {
+  readonly kind: "markStale";
+  readonly uid: string;
+  readonly why: Finding;
+}
+
+interface Commit {
+  /** `prePrepare` is only a head start on kubelet's call, which does the same work if this fails. */
+  readonly kind: "commit" | "prePrepare";
+  readonly uid: string;
+  readonly view: ClaimView;
+  readonly users: readonly PodUse[];
+}
+
+const DELETED: Finding = {
+  reason: "ClaimDeleted",
+  message: "the claim is gone, and kubelet has not unprepared it yet",
+};
+const DEALLOCATED: Finding = {
+  reason: "AllocationChanged",
+  message: "the claim has lost this allocation, and kubelet has not unprepared it yet",
+};
 
 /**
  * Follows the watch: prepares claims before kubelet asks, keeps records in step with claims that kubelet will not call
@@ -38,6 +66,49 @@ export async function reconcile(state: NodeState, name: ObjectName, signal: Abor
   return step !== undefined && takeStep(state, step, hasChanged, signal);
 }
 
+/** The next thing to do so that the records under `name` agree with `view`, the claim that bears the name now. */
+function nextStep(state: NodeState, name: ObjectName, view: ClaimView | null): Step | undefined {
+  for (const entry of state.cache.named(name)) {
+    if (!entry.info || !(entry.state === "Prepared" || isEvictable(state, entry))) continue;
+    const { uid } = entry.info;
+    if (view?.uid !== uid) return { kind: "markStale", uid, why: DELETED };
+    if (!sameAllocation(entry.info, view)) return { kind: "markStale", uid, why: DEALLOCATED };
+  }
+  if (!view || ourDevices(view).length === 0) return undefined;
+
+  const { uid } = view;
+  const entry = state.cache.get(uid);
+  const pods = watchedUsers(state, view).filter((pod) => deservesRecord(state, entry, pod));
+  if (pods.length === 0) return undefined;
+  const users = pods.map((pod) => podUse(pod, view));
+  if (entry?.info) {
+    const isCurrent = isUsable(entry) && sameAllocation(entry.info, view);
+    const hasPods = isCurrent && isDeepStrictEqual(mergePods(state, view, entry.info.pods, users), entry.info.pods);
+    return hasPods ? undefined : { kind: "commit", uid, view, users };
+  }
+  if (pods.some((pod) => state.pods.isUnknown(pod.uid))) return { kind: "wait" };
+  const isNew = entry?.state !== "Unknown" && pods.every((pod) => state.pods.isGone(pod.uid));
+  return { kind: isNew ? "prePrepare" : "commit", uid, view, users };
+}
+
+/** A pod on its way out has probably been unprepared already, so it takes more than the watch to bring it back. */
+function deservesRecord({ pods }: NodeState, entry: Entry | undefined, { uid, terminating }: PodView): boolean {
+  if (entry?.info) return true;
+  const tombstone = entry?.tombstone;
+  // Only an operator can take a claim from a pod that runs.
+  if (tombstone?.podUids.has(uid)) return Number.isFinite(tombstone.expiresAt) && pods.needsLimits(uid);
+  return !terminating || !pods.isGone(uid);
+}
+
+/**
+ * Whether the step may rest on a view that lags, and so needs a live read. The allocation of a claim that its pod owns
+ * is final once the pod is bound.
+ */
+function needsLiveRead(step: Step): boolean {
+  if (step.kind !== "prePrepare") return step.kind !== "wait";
+  return step.users.some(({ uid }) => uid !== step.view.ownerPodUid);
+}
+
 async function takeStep(
   state: NodeState,
   step: MarkStale | Commit,
@@ -53,7 +124,7 @@ async function takeStep(
         if (held) await (isEvictable(state, held) ? remove(state, held) : markStale(state, held, step.why));
         return;
       }
-      if (step.kind === "commit" && !held) markUnknown(state, step);
+      if (step.kind === "commit" && !held) markUnknown(state, step.view, step.users);
       markRead(state, step.view);
       await commit(state, step.view, step.users);
       ports.log.debug(
@@ -75,28 +146,9 @@ async function takeStep(
 }
 
 /** A reserved claim goes with its pods. */
-function isUnwanted({ ports }: NodeState, entry: Entry): boolean {
-  const wants = (uid: string): boolean =>
-    ports.cluster.pod(uid)?.finished === false && !entry.tombstone?.podUids.has(uid);
+function isUnwanted({ pods }: NodeState, entry: Entry): boolean {
+  const wants = (uid: string): boolean => pods.isUnfinished(uid) && !entry.tombstone?.podUids.has(uid);
   return entry.state === "Reserved" && !podUidsOf(entry).some(wants);
-}
-
-function markRead(state: NodeState, name: ObjectName): void {
-  if (state.unread?.delete(qualifiedName(name))) state.announce();
-}
-
-/** A claim in use is Unknown until it has a record, and now we know on which devices. */
-function markUnknown({ cache }: NodeState, { uid, view, users }: Commit): void {
-  const entry = cache.get(uid);
-  const known = entry?.state === "Unknown" ? entry : undefined;
-  const readFor = users.map((pod) => pod.uid);
-  const missing = {
-    cause: known?.cause ?? "a pod runs on it, and it has no record",
-    devices: [...new Set([...(known?.devices ?? []), ...ourDevices(view).map(({ device }) => device)])],
-    podUids: [...new Set([...(known?.podUids ?? []), ...readFor])],
-    readFor,
-  };
-  cache.set(uid, recordMissing(entry, refOf(view), missing));
 }
 
 /** Kubelet is not asking, so it will show the pod's owner no error; we must. */

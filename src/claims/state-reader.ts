@@ -1,17 +1,14 @@
 import type { AdmissionResult, ClaimReader, DeviceUse, HeldClaim, TroubledClaim } from "../model/claim-reader.ts";
-import { claimNamesOf, type ObjectName, refOf, reserves } from "../model/cluster.ts";
+import { type ObjectName, refOf, reserves } from "../model/cluster.ts";
 import type { Finding } from "../model/device.ts";
 import { exclusiveResourceOf } from "../model/resource.ts";
 import { qualifiedName } from "../support/names.ts";
 import { type Entry, type HeldEntry, isUsable, podUidsOf } from "./claim-state.ts";
+import { mayLackRecord, unknownInUse, unrecordedClaims } from "./lost-records.ts";
 import type { NodeState } from "./node-state.ts";
 
 export class StateReader implements ClaimReader {
   constructor(private readonly state: NodeState) {}
-
-  get complete(): boolean {
-    return this.state.unread?.size === 0 && this.state.cache.unknown().length === 0;
-  }
 
   get(uid: string): HeldClaim | undefined {
     const entry = this.state.cache.getHeld(uid);
@@ -23,11 +20,13 @@ export class StateReader implements ClaimReader {
   }
 
   troubled(): TroubledClaim[] {
+    const inUse = new Set(unknownInUse(this.state));
     return this.state.cache.all().flatMap((entry): TroubledClaim[] => {
       const { problem } = entry;
       const claim = refOf(entry.claim);
-      if (entry.state === "Refused" && problem) return [{ ...claim, state: "Refused", pods: entry.pods, problem }];
-      if (entry.state !== "Unknown") return [];
+      if (entry.state === "Free" && problem)
+        return [{ ...claim, state: "Refused", pods: entry.refusedTo ?? [], problem }];
+      if (entry.state !== "Unknown" || !inUse.has(entry)) return [];
       const pods = entry.podUids.flatMap((uid) => this.state.ports.cluster.pod(uid) ?? []).map(refOf);
       const message = `${entry.cause}; nothing is granted from what it might hold`;
       return [{ ...claim, state: "Unknown", pods, problem: { reason: "RecordLost", message } }];
@@ -47,9 +46,7 @@ export class StateReader implements ClaimReader {
   admissionOf(podUid: string): AdmissionResult {
     const entries = this.state.cache.ofPod(podUid);
     const pod = this.state.ports.cluster.pod(podUid);
-    const unrecorded = (pod ? claimNamesOf(pod) : []).filter(
-      ({ name }) => !entries.some(({ info }) => info.name === name),
-    );
+    const unrecorded = unrecordedClaims(this.state, pod);
     const blocker =
       entries.find((entry) => !isUsable(entry)) ?? unrecorded.flatMap((name) => this.#joinedBy(podUid, name))[0];
     const claims = entries.filter(({ state }) => state !== "Unpreparing").map(({ info }) => info);
@@ -61,10 +58,7 @@ export class StateReader implements ClaimReader {
   }
 
   mayLackRecord(podUid: string): boolean {
-    const { cache, ports, unread } = this.state;
-    if (!unread || cache.unknown().some(({ podUids }) => podUids.includes(podUid))) return true;
-    const pod = unread.size > 0 ? ports.cluster.pod(podUid) : undefined;
-    return pod !== undefined && claimNamesOf(pod).some((name) => unread.has(qualifiedName(name)));
+    return mayLackRecord(this.state, podUid);
   }
 
   subscribe(listener: (uid?: string) => void): () => void {
@@ -82,16 +76,15 @@ export class StateReader implements ClaimReader {
 
   #show(entry: HeldEntry): HeldClaim {
     if (entry.state === "Unpreparing") return this.#show(entry.previous);
-    const inUse = entry.state === "Reserved" && this.state.anyPodIs(podUidsOf(entry), "admitted", "running");
+    const inUse = entry.state === "Reserved" && podUidsOf(entry).some(this.state.pods.runs);
     const problem = entry.suspicion ?? entry.problem ?? this.#notShareable(entry);
     return { info: entry.info, state: inUse ? "Prepared" : entry.state, ...(problem && { problem }) };
   }
 
   #notShareable({ info }: HeldEntry): Finding | undefined {
     if (info.pods.length < 2) return undefined;
-    const { cluster, resources } = this.state.ports;
-    const exclusive = exclusiveResourceOf(info, resources);
-    const pods = info.pods.filter(({ uid }) => cluster.pod(uid)?.finished === false).map(({ name }) => name);
+    const exclusive = exclusiveResourceOf(info, this.state.ports.resources);
+    const pods = info.pods.filter(({ uid }) => this.state.pods.isUnfinished(uid)).map(({ name }) => name);
     if (!exclusive || pods.length < 2) return undefined;
     return {
       reason: "NotShareable",

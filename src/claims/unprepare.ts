@@ -2,48 +2,44 @@ import { type ClaimInfo, isUid } from "../model/claim-info.ts";
 import { type ObjectRef, refOf } from "../model/cluster.ts";
 import { NodeallocError } from "../support/errors.ts";
 import { qualifiedName } from "../support/names.ts";
-import { remove } from "./checkpoint-writer.ts";
+import { remove, sync } from "./checkpoint-writer.ts";
 import { type Entry, keptForPod, podUidsOf, unprepared } from "./claim-state.ts";
-import { whySandboxMayExist } from "./garbage-collection.ts";
 import type { NodeState } from "./node-state.ts";
 
-/** Longer than kubelet takes to report a pod's end. A pod that still runs after it gets its claim back. */
+/** Longer than kubelet takes to report a pod's end. Under `none`, a pod that still runs after it gets its claim back. */
 const TOMBSTONE_MS = 60_000;
 
 /** Answers kubelet's unprepare call from local state alone. Succeeds for a claim that is unknown or already gone. */
 export async function unprepare(state: NodeState, claim: ObjectRef): Promise<void> {
   if (!isUid(claim.uid)) return;
-  const { enforcement, cluster, pods, recordEvent, clock, log } = state.ports;
-  await state.lock.run([claim.uid], async () => {
+  const { cache, lock, pods, ports } = state;
+  await lock.run([claim.uid], async () => {
     const about = state.about(claim);
-    const entry = addTombstone(state, claim, clock.now() + TOMBSTONE_MS);
-
-    // Without enforcement there are no limits to keep.
-    const users =
-      enforcement === "none" ? [] : (entry.info?.pods ?? []).filter(({ uid }) => state.podState(uid) !== "gone");
-    if (!entry.info || users.length === 0) {
+    const entry = addTombstone(state, claim, ports.clock.now() + TOMBSTONE_MS);
+    const users = podUidsOf(entry).filter(pods.needsLimits);
+    if (users.length === 0) {
       await remove(state, entry);
-      log.info(about, "unprepared a claim");
+      ports.log.info(about, "unprepared a claim");
       return;
     }
 
     // Some kubelets unprepare a shared claim under a pod that still runs. The pod keeps its limits and its capacity.
-    state.cache.set(claim.uid, keptForPod(entry));
-    log.warn(about, "kubelet unprepared a claim that a pod may still run on; keeping it until the pod stops");
-    for (const { uid, name } of users) {
-      // While NRI is away every ordinary end of a pod comes this way, and deserves no Event.
-      const pod = cluster.pod(uid);
-      if (!pods.synchronized && (!pod?.started || pod.terminating || pod.finished)) continue;
-      const runs = pods.synchronized ? "still runs" : "may still run (the runtime cannot be asked)";
-      const message = `Kubelet unprepared claim ${claim.name} while this pod ${runs}; its limits stay until it stops`;
-      recordEvent({
-        type: "Warning",
-        reason: "UnpreparedInUse",
-        message,
-        pod: { uid, namespace: claim.namespace, name },
-      });
-    }
+    if (cache.set(keptForPod(entry)).state === "Unknown") await sync(state, claim.uid);
+    ports.log.warn(about, "kubelet unprepared a claim that a pod may still run on; keeping it until the pod stops");
+    for (const uid of users) reportUnpreparedInUse(state, claim, uid);
   });
+}
+
+function reportUnpreparedInUse({ pods, ports }: NodeState, claim: ObjectRef, podUid: string): void {
+  const { synchronized } = ports.pods;
+  // While NRI is away every ordinary end of a pod comes this way, and deserves no Event.
+  const pod = synchronized
+    ? ports.pods.byUid(podUid)?.sandbox.pod
+    : pods.runsByStatus(podUid) && ports.cluster.pod(podUid);
+  if (!pod) return;
+  const runs = synchronized ? "still runs" : "may still run (the runtime cannot be asked)";
+  const message = `Kubelet unprepared claim ${claim.name} while this pod ${runs}; its limits stay until it stops`;
+  ports.recordEvent({ type: "Warning", reason: "UnpreparedInUse", message, pod: refOf(pod) });
 }
 
 export interface Released {
@@ -76,7 +72,7 @@ function addTombstone({ cache, ports }: NodeState, claim: ObjectRef, expiresAt: 
   const entry = cache.get(claim.uid);
   const watched = ports.cluster.podsNaming(claim).map((pod) => pod.uid);
   const podUids = new Set([...podUidsOf(entry), ...watched, ...(entry?.tombstone?.podUids ?? [])]);
-  return cache.set(claim.uid, unprepared(entry, refOf(claim), { podUids, expiresAt }));
+  return cache.set(unprepared(entry, refOf(claim), { podUids, expiresAt }));
 }
 
 function findClaim({ cache }: NodeState, which: string): Entry {
@@ -97,5 +93,5 @@ function whyKept(state: NodeState, podUids: readonly string[]): string | undefin
   const { cluster } = state.ports;
   const user = podUids.map((uid) => cluster.pod(uid)).find((pod) => pod?.finished === false);
   if (user) return `pod ${qualifiedName(user)} still uses it`;
-  return whySandboxMayExist(state, podUids) ?? (cluster.synced ? undefined : "this node's pods cannot be listed");
+  return state.pods.whySandboxMayExist(podUids) ?? (cluster.synced ? undefined : "this node's pods cannot be listed");
 }

@@ -34,6 +34,7 @@ test("a sandbox that vanishes with no event from the runtime is gone", async () 
   await node.runtime.tell("RunPodSandbox", { pod });
   expect(node.pods.stateOf("a")).toBe("pending");
   rmSync(path, { recursive: true });
+  node.pods.endVanished();
   expect(node.pods.stateOf("a")).toBe("gone");
 });
 

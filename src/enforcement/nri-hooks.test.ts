@@ -109,7 +109,7 @@ test("a blocked pod gets its sandbox, is refused each container with the reason,
   node.blocked.clear();
   await node.create("a", "other");
   node.blocked.set("a", "its record is being rebuilt");
-  expect(node.pods.stateOf("a")).toBe("admitted");
+  expect(node.pods.stateOf("a")).toBe("starting");
 });
 
 test("a second pod on a claim that cannot be shared is refused by the holder's name until that ends", async () => {

@@ -71,7 +71,7 @@ export class NriHooks implements RuntimeHandler {
     if (foreign) throw this.#refusal(pod, "Start", admission().blocked ?? foreign);
     const objection = bindClaims(this.context, pod);
     if (objection !== undefined) this.#refuseOrReport(pod, "Start", objection);
-    pod.admit();
+    pod.allowStart();
 
     const onError = (error: unknown): undefined => this.#limitsFailed(pod, "Start", error);
     await deadline.meet(this.resync.limits.apply(pod)).catch(onError);

@@ -21,7 +21,8 @@ export function bindClaims(context: Context, pod: Pod): string | undefined {
 export function conflictOf({ pods, resources }: Context, pod: Pod, claims: readonly ClaimInfo[]): string | undefined {
   for (const claim of claims) {
     const exclusive = exclusiveResourceOf(claim, resources);
-    const holder = exclusive && pods.usersOf(claim.uid).find((user) => user === pod || pods.get(user.sandbox.pod.uid));
+    if (exclusive) pods.endVanished(pods.usersOf(claim.uid).filter((user) => user !== pod));
+    const holder = exclusive && pods.usersOf(claim.uid)[0];
     if (!holder || holder === pod) continue;
     return (
       `claim ${qualifiedName(claim)} is in use by pod ${qualifiedName(holder.sandbox.pod)}, and a ` +

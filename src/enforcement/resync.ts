@@ -106,7 +106,8 @@ export class Resync implements ResyncRequests {
     const { pods, claims, reporter } = this.context;
     if (!pods.synchronized) return;
     this.#period.add();
-    for (const pod of pods.all().filter(({ sandbox }) => pods.get(sandbox.pod.uid))) {
+    pods.endVanished();
+    for (const pod of pods.all()) {
       if (pod.claims.size > 0) this.#pods.add(pod);
       // Reported only from here, since a pod is often blocked for a moment while a watch catches up.
       const ref = pod.sandbox.pod;

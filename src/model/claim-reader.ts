@@ -44,8 +44,6 @@ export interface AdmissionResult {
 
 /** The read side of the claim cache. Nothing here does I/O or waits, so runtime handlers may call it. */
 export interface ClaimReader {
-  /** Whether every claim in use has a record, so that whatever else bears our name is a leftover. */
-  readonly complete: boolean;
   get(uid: string): HeldClaim | undefined;
   held(): readonly HeldClaim[];
   troubled(): readonly TroubledClaim[];
@@ -54,7 +52,10 @@ export interface ClaimReader {
   /** Today's devices, and those that have vanished under a claim. */
   devices(): readonly DeviceUse[];
   admissionOf(podUid: string): AdmissionResult;
-  /** Whether the pod may run on a claim that has no record, and so hold more than the records say. */
+  /**
+   * Whether the pod may run on a claim that has no record, and so hold more than the records say. From the agent's start
+   * until the first list of pods, that is every pod with a sandbox.
+   */
   mayLackRecord(podUid: string): boolean;
   /** Calls back after each change, with the claim's UID when it concerns one. */
   subscribe(listener: (uid?: string) => void): () => void;

@@ -10,7 +10,7 @@ export interface PodListener {
   ended(pod: Pod): void;
 }
 
-/** Every sandbox and container on the node, with or without claims. This is the only answer to what runs. */
+/** Every sandbox and container on the node, with or without claims. It is what the runtime has said, and no more. */
 export class PodTable {
   readonly #bySandbox = new Map<string, Pod>();
   readonly #byUid = new Map<string, Pod>();
@@ -24,13 +24,15 @@ export class PodTable {
   }
 
   stateOf(podUid: string): PodState {
-    return this.#synchronized ? (this.get(podUid)?.state ?? "gone") : "unknown";
+    return this.#synchronized ? (this.byUid(podUid)?.state ?? "gone") : "unknown";
   }
 
-  /** Ends a pod whose sandbox has gone without an event from the runtime. */
-  get(podUid: string): Pod | undefined {
-    const pod = this.#byUid.get(podUid);
-    if (pod?.hasVanished) this.end(pod);
+  /** Ends those of `pods` whose sandbox has gone without an event from the runtime. It looks at the file system. */
+  endVanished(pods: readonly Pod[] = this.all()): void {
+    for (const pod of pods) if (pod.state !== "gone" && pod.hasVanished) this.end(pod);
+  }
+
+  byUid(podUid: string): Pod | undefined {
     return this.#byUid.get(podUid);
   }
 

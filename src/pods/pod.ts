@@ -10,7 +10,7 @@ export type PodState =
   /** It has a sandbox, and no container has been allowed yet. It can still be kept from starting. */
   | "pending"
   /** A container has been allowed, and may be starting. */
-  | "admitted"
+  | "starting"
   /** A container has started. The pod stays in this state between containers. */
   | "running"
   /** It has no sandbox: not yet, or no longer. */
@@ -72,8 +72,8 @@ export class Pod {
     this.#asked.set(container.id, container);
   }
 
-  admit(): void {
-    if (this.state === "pending") this.state = "admitted";
+  allowStart(): void {
+    if (this.state === "pending") this.state = "starting";
   }
 
   /** False for a late event about a container that has ended. */

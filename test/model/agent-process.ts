@@ -1,7 +1,7 @@
 import { ClaimRecords } from "../../src/agent/manage/claim-records.ts";
 import { RecordStore } from "../../src/checkpoint/record-store.ts";
 import { ClaimManager } from "../../src/claims/claim-manager.ts";
-import type { Ports } from "../../src/claims/node-state.ts";
+import type { Ports } from "../../src/claims/ports.ts";
 import { Enforcement } from "../../src/enforcement/enforcement.ts";
 import type { Device } from "../../src/model/device.ts";
 import type { Enforcer } from "../../src/model/enforcer.ts";

@@ -1,10 +1,13 @@
 // Single histories, each with the outcome that users expect. The model test covers their interleavings.
+import fc from "fast-check";
 import { beforeEach, describe, expect, test, vi } from "vitest";
 import { decodeRecord, seal } from "../../src/checkpoint/record.ts";
 import { MAX_CLAIMS } from "../../src/claims/admission.ts";
 import { ROOM_WAIT_MS } from "../../src/claims/prepare.ts";
 import { device, GRACE_MS, recordPath } from "./agent-process.ts";
 import { NAMESPACE } from "./control-plane.ts";
+import { histories, play } from "./history.ts";
+import { DIAGRAM, watchTransitions } from "./transitions.ts";
 import { flush } from "./turns.ts";
 import { World } from "./world.ts";
 
@@ -404,6 +407,94 @@ describe("after a restart", () => {
   });
 });
 
+describe("a lost record", () => {
+  async function loseRecord(pod, bytes?: Buffer) {
+    world.tampered.add(claimOf(pod).uid);
+    world.machine.disk.tamper(recordPath(claimOf(pod).uid), bytes);
+    await restart();
+    await world.settle();
+  }
+
+  async function outcomeOn(deviceName: string) {
+    const pod = api().schedule(deviceName, 4n);
+    const call = prepare(pod);
+    await world.settle();
+    await pass(ROOM_WAIT_MS);
+    await forceDelete(pod);
+    return call.outcome;
+  }
+
+  test.each([
+    ["removed", undefined],
+    ["damaged", Buffer.from("{")],
+  ])("%s, of a force-deleted pod that kubelet unprepares too early, keeps its limits and device", async (_, bytes) => {
+    const pod = await run("d0", 4n);
+    await forceDelete(pod);
+    await loseRecord(pod, bytes);
+    world.unprepareInUse(claimOf(pod).name);
+    await world.settle();
+    expect([world.kubelet.held.size, runtime().limits.size]).toEqual([0, 1]);
+    expect(world.machine.events.at(-1)).toMatchObject({ reason: "UnpreparedInUse", pod: { name: pod.name } });
+    expect(await outcomeOn("d0")).toMatch(/may hold part of it/);
+
+    // Kubelet's file no longer lists it, so only the agent can remember it.
+    await restart();
+    expect(await outcomeOn("d0")).toMatch(/may hold part of it/);
+    expect([reader().mayLackRecord(pod.uid), runtime().limits.size]).toEqual([true, 1]);
+
+    runtime().stopSandbox(pod.uid);
+    await pass(0);
+    expect([runtime().limits.size, world.machine.disk.durable.has(recordPath(claimOf(pod).uid))]).toEqual([0, false]);
+    expect(await outcomeOn("d0")).toBe("ok");
+  });
+
+  test.each([
+    ["its device is no longer published", () => Object.assign(world.machine, { devices: [device("d1")] })],
+    ["its CPUs cannot be recovered", () => Object.assign(world.machine.guarantees, { canRecover: false })],
+  ])("that cannot be rebuilt as %s concerns only its own pod and device", async (_, fault) => {
+    const [pod, other] = [await run("d0", 1n), api().scheduleWith([])];
+    await world.run(other.uid);
+    fault();
+    await loseRecord(pod);
+    expect(reader().troubled()).toMatchObject([{ state: "Unknown", pods: [{ uid: pod.uid }] }]);
+    expect([pod, other].map(({ uid }) => reader().mayLackRecord(uid))).toEqual([true, false]);
+    expect(await outcomeOn("d1")).toBe("ok");
+
+    runtime().specs.set("stray", {});
+    const sweep = world.agent.manager.sweep();
+    await world.settle();
+    expect([await sweep, runtime().specs.has(claimOf(pod).uid)]).toEqual([["stray"], true]);
+  });
+
+  test("nothing is swept before the claims of running pods have been read", async () => {
+    const pod = await run("d0", 1n);
+    world.kubelet.restart({ loseFile: true });
+    world.tampered.add(claimOf(pod).uid);
+    world.machine.disk.tamper(recordPath(claimOf(pod).uid), undefined);
+    await restart();
+    const sweep = world.agent.manager.sweep();
+    await world.settle(false);
+    expect([await sweep, runtime().specs.has(claimOf(pod).uid)]).toEqual([undefined, true]);
+  });
+
+  test.each(["deleted", "terminating"])(
+    "of a %s pod without a sandbox, whose unprepare kubelet did not see succeed, blocks nothing",
+    async (end) => {
+      const pod = await run("d0", 1n);
+      runtime().stopSandbox(pod.uid);
+      if (end === "deleted") await forceDelete(pod);
+      else api().updatePod(pod.uid, { terminating: true });
+      world.unprepare(pod.uid);
+      world.kubelet.abortCall(pod.uid);
+      await world.settle();
+      await restart();
+      await world.settle();
+      expect(world.machine.kubeletFile()).toMatchObject([{ uid: claimOf(pod).uid, devices: ["d0"] }]);
+      expect([reader().troubled(), await outcomeOn("d0")]).toEqual([[], "ok"]);
+    },
+  );
+});
+
 describe("a failing disk", () => {
   test.each([
     ["damaged", Buffer.from("{")],
@@ -476,8 +567,43 @@ test("past the limit on claims, the refusal is quick and says so", async () => {
     grants: [],
     pods: [],
   }));
-  await Promise.all([world.agent.manager.restore({ claims, devices: [], damaged: [] }), world.settle()]);
+  await Promise.all([world.agent.manager.restore({ claims, devices: [], unknown: [] }), world.settle()]);
   const call = prepare(api().schedule("d0", 1n));
   await world.settle();
   expect(call.outcome).toBe(`this node already holds ${MAX_CLAIMS} claims, which is the limit`);
+});
+
+test("the diagram in docs/architecture.md has the transitions that claims make, and no other", async () => {
+  const made = watchTransitions();
+  const failToUnprepare = async (pod) => {
+    unprepare(pod);
+    await failing("disk");
+  };
+  const join = () => run("d0", 1n, "x");
+  const mayBeUsedAgain = async () => {
+    runtime().disconnect();
+    await pass(GRACE_MS);
+    runtime().connect();
+  };
+  // Random histories seldom do anything to an orphan but release it.
+  for (const steps of [
+    [failToUnprepare, join],
+    [mayBeUsedAgain, failToUnprepare, join],
+    [(pod) => [runtime().disconnect(), unprepare(pod)]],
+  ]) {
+    world = await World.create();
+    runtime().connect();
+    const pod = await join();
+    world.kubelet.restart({ loseFile: true });
+    runtime().stopSandbox(pod.uid);
+    api().deletePod(pod.uid);
+    await world.settle();
+    await pass(0);
+    for (const step of steps) await step(pod);
+    await world.settle();
+  }
+  for (const history of fc.sample(histories, { seed: 1, numRuns: 1000 })) {
+    if (DIAGRAM.some((arrow) => !made.has(arrow))) await play(history);
+  }
+  expect([...made].sort()).toEqual(DIAGRAM.toSorted());
 });

@@ -18,6 +18,8 @@ export class Guarantees {
   floors = new Set<string>();
   /** By `pod/claim`, the CPUs on which that pod's container started. */
   readonly pinned = new Map<string, number[]>();
+  /** False while `recover` fails, as it does when cgroups cannot be read or the pool has lost a pod's cores. */
+  canRecover = true;
 
   /** `turn` parks each write, as I/O would. */
   resource(enforcer: Enforcer, turn: () => Promise<void>) {
@@ -37,12 +39,11 @@ export class Guarantees {
       describe: () => ({}),
       admit: () => {},
       choose,
-      recover: (claim, pods, allocations) =>
-        choose(
-          claim,
-          allocations,
-          pods.flatMap(({ sandbox }) => this.pinned.get(`${sandbox.id}/${claim.uid}`) ?? []),
-        ),
+      recover: (claim, pods, allocations) => {
+        if (!this.canRecover) throw new NodeallocError("shortage", "the pod's cores are no longer in the pool");
+        const held = pods.flatMap(({ sandbox }) => this.pinned.get(`${sandbox.id}/${claim.uid}`) ?? []);
+        return choose(claim, allocations, held);
+      },
       enforcer: {
         ...enforcer,
         adjustContainer: async ({ sandbox, claims }) => {

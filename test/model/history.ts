@@ -14,11 +14,6 @@ interface Move {
 
 export interface History {
   readonly mode: EnforcementMode;
-  /**
-   * Records are damaged, or kubelet loses its file, never both: with the two gone and the pod force-deleted, nothing
-   * is left that says what the pod holds.
-   */
-  readonly loss: "records" | "kubelet";
   /** Each picks one of the moves that are possible then, and gives it a random number. */
   readonly picks: readonly (readonly [number, number])[];
 }
@@ -26,7 +21,6 @@ export interface History {
 const uniform = fc.noBias(fc.integer({ min: 0, max: 0xffff }));
 export const histories: fc.Arbitrary<History> = fc.record({
   mode: fc.noBias(fc.constantFrom("required", "required", "required", "bestEffort", "none")),
-  loss: fc.constantFrom("records", "kubelet"),
   picks: fc.array(fc.tuple(uniform, uniform), { maxLength: 300, size: "max" }),
 });
 
@@ -106,11 +100,14 @@ function agentMoves(world: World): Move[] {
       clock.advance([1000, 11_000, 61_000, GRACE_MS][luck % 4]);
       void manager.tick();
     }),
+    move(1, "check records", () => void manager.checkRecords()),
+    move(1, "sweep", () => void manager.sweep().catch(() => {})),
   ];
 }
 
-function faultMoves(world: World, loss: History["loss"]): Move[] {
-  const { disk, api } = world.machine;
+/** Each can follow any other. */
+function faultMoves(world: World): Move[] {
+  const { disk, api, guarantees, devices } = world.machine;
   const damage = async (luck: number) => {
     for (const uid of new Set([...api.sharesOf.values()].flat().map(({ claimUid }) => claimUid))) {
       const bytes = disk.visible.get(recordPath(uid));
@@ -118,7 +115,7 @@ function faultMoves(world: World, loss: History["loss"]): Move[] {
       world.tampered.add(uid);
       disk.tamper(recordPath(uid), [undefined, Buffer.alloc(0), bytes.subarray(0, luck % bytes.length)][luck % 3]);
     }
-    await world.restartAgent();
+    if ((luck >> 8) & 3) await world.restartAgent();
   };
   const earlyUnprepares = [...world.kubelet.held.values()]
     .filter(({ prepared }) => prepared)
@@ -126,13 +123,18 @@ function faultMoves(world: World, loss: History["loss"]): Move[] {
   return [
     move(1, "kill the agent", () => world.restartAgent()),
     move(1, "power cut", (luck) => world.cutPower(luck)),
-    move(1, "restart kubelet", (luck) => world.kubelet.restart({ loseFile: loss === "kubelet" && luck % 2 === 0 })),
-    ...(loss === "records" ? [move(1, "damage records", damage)] : earlyUnprepares),
+    move(1, "restart kubelet", (luck) => world.kubelet.restart({ loseFile: luck % 2 === 0 })),
+    move(1, "damage records", damage),
+    ...earlyUnprepares,
+    devices.length < 2
+      ? move(3, "publish d1", () => world.publish("d0", "d1"))
+      : move(1, "withdraw d1", (luck) => luck % 2 === 0 && world.publish("d0")),
+    move(1, "recover fails or works", (luck) => Object.assign(guarantees, { canRecover: luck % 2 === 0 })),
   ];
 }
 
 /** Plays one history, and throws with its moves when it breaks a rule. */
-export async function play({ mode, loss, picks }: History, plant?: Plant): Promise<World> {
+export async function play({ mode, picks }: History, plant?: Plant): Promise<World> {
   const world = await World.create(mode, plant);
   const played: string[] = [];
   try {
@@ -141,7 +143,7 @@ export async function play({ mode, loss, picks }: History, plant?: Plant): Promi
         ...agentMoves(world),
         ...[...world.machine.api.sharesOf.keys()].flatMap((uid) => kubeletMoves(world, uid)),
         ...controlPlaneMoves(world),
-        ...faultMoves(world, loss),
+        ...faultMoves(world),
       ];
       let left = pick % moves.reduce((sum, { weight }) => sum + weight, 0);
       const chosen = moves.find(({ weight }) => {

@@ -3,6 +3,7 @@ import { afterEach, expect, test, vi } from "vitest";
 import { ClaimCache } from "../../src/claims/claim-cache.ts";
 import type { Plant } from "./agent-process.ts";
 import { histories, play } from "./history.ts";
+import { DIAGRAM, watchTransitions } from "./transitions.ts";
 import { Violation } from "./world.ts";
 
 const numRuns = Number(process.env.MODEL_HISTORIES ?? 500);
@@ -12,6 +13,7 @@ afterEach(() => vi.restoreAllMocks());
 
 test(`the rules hold over ${numRuns} histories from seed ${seed}`, { timeout: 60_000 + numRuns * 100 }, async () => {
   const reached: Record<string, number> = {};
+  const transitions = watchTransitions();
   const property = fc.asyncProperty(histories, async (history) => {
     const world = await play(history);
     const events = world.machine.events.map(({ reason }) => [reason, 1] as const);
@@ -22,6 +24,7 @@ test(`the rules hold over ${numRuns} histories from seed ${seed}`, { timeout: 60
   await fc.assert(property, { seed, numRuns, path: process.env.MODEL_PATH, endOnFailure: !process.env.MODEL_SHRINK });
 
   console.log(`The histories reached: ${JSON.stringify(reached)}`);
+  expect([...transitions].filter((made) => !DIAGRAM.includes(made))).toEqual([]);
   if (process.env.MODEL_PATH) return;
   // Histories that never get this far would pass whatever the core did.
   for (const what of [
@@ -33,6 +36,8 @@ test(`the rules hold over ${numRuns} histories from seed ${seed}`, { timeout: 60
     "RecordRebuilt",
     "OrphanReleased",
     "ClaimNotAdmitted",
+    "unpreparesWithoutRecord",
+    "lastingLosses",
   ]) {
     expect(reached[what], what).toBeGreaterThan(numRuns / 100);
   }
@@ -71,10 +76,10 @@ const PLANTED: [fault: string, symptom: RegExp, plant: () => Plant][] = [
     /is lost|freed under/,
     () => {
       const { set } = ClaimCache.prototype;
-      vi.spyOn(ClaimCache.prototype, "set").mockImplementation(function (uid, entry) {
-        for (const { claim } of entry?.info ? this.named(entry.info) : [])
-          if (claim.uid !== uid) set.call(this, claim.uid);
-        return set.call(this, uid, entry);
+      vi.spyOn(ClaimCache.prototype, "set").mockImplementation(function (entry) {
+        for (const { claim } of entry.info ? this.named(entry.info) : [])
+          if (claim.uid !== entry.claim.uid) set.call(this, { state: "Free", claim });
+        return set.call(this, entry);
       });
       return {};
     },
@@ -83,8 +88,21 @@ const PLANTED: [fault: string, symptom: RegExp, plant: () => Plant][] = [
   ["a silent runtime that is taken for a stopped pod", /lifted under|freed under/, () => misread("unknown", "gone")],
   [
     "a node that is reconciled as if no record were missing",
-    /is shared under|has no floor/,
-    () => ({ started: ({ manager }) => Object.defineProperty(manager.reader, "complete", { value: true }) }),
+    /freed under|is shared under|has no floor/,
+    () => ({ started: ({ manager }) => Object.assign(manager.reader, { mayLackRecord: () => false }) }),
+  ],
+  [
+    "an unprepare that overlooks the pods of a claim without a record",
+    /lifted under|freed under/,
+    () => ({
+      started({ manager }) {
+        const unprepare = manager.unprepare.bind(manager);
+        manager.unprepare = async (claim) => {
+          const isUnknown = !manager.reader.get(claim.uid) && manager.reader.protectedUids().has(claim.uid);
+          await (isUnknown ? manager.release(claim.uid, true) : unprepare(claim));
+        };
+      },
+    }),
   ],
   [
     "a stale allocation",

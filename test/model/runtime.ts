@@ -50,7 +50,8 @@ export class Runtime {
       files: {
         ensure: after((claim, _mounts, gated) => this.specs.set(claim.uid, { claim, gated })),
         removeSpec: after((uid) => this.specs.delete(uid)),
-        remove: async () => [],
+        uids: async () => [...this.specs.keys()],
+        remove: async (uid) => (this.specs.delete(uid) ? [uid] : []),
         flagEnforced: async () => {},
         wasEnforced: () => false,
         invalidateRuntimeCache: () => {},
@@ -68,6 +69,7 @@ export class Runtime {
           const status = { enforced: true, reason: "Enforced", message: "", repaired: apply(pod).length > 0 };
           return new Map(pod.claims.map(({ uid }) => [uid, status]));
         }),
+        sweep: after((held) => remove([...this.limits].filter((key) => !held().has(key.split("/")[1])))),
         removeFromPod: after((pod) => remove(keysOf(pod))),
         removeClaim: after(({ uid }) => remove([...this.limits].filter((key) => key.endsWith(`/${uid}`)))),
       },

@@ -1,5 +1,6 @@
+import { decodeRecord } from "../../src/checkpoint/record.ts";
 import type { EnforcementMode } from "../../src/model/resource.ts";
-import { AgentProcess, CAPACITY, GRACE_MS, Machine, type Plant, recordPath } from "./agent-process.ts";
+import { AgentProcess, CAPACITY, device, GRACE_MS, Machine, type Plant, recordPath } from "./agent-process.ts";
 import type { Share } from "./control-plane.ts";
 import { Guarantees } from "./guarantees.ts";
 import { Kubelet } from "./kubelet.ts";
@@ -18,12 +19,25 @@ export class World {
   agent: AgentProcess;
   /** Claims whose record the history has damaged or deleted. Only these may be Unknown. */
   readonly tampered = new Set<string>();
-  readonly seen = { containers: 0, reallocations: 0, unprepares: 0, severalClaims: 0, unpreparesInOutage: 0 };
+  readonly seen = {
+    containers: 0,
+    reallocations: 0,
+    unprepares: 0,
+    severalClaims: 0,
+    unpreparesInOutage: 0,
+    unpreparesWithoutRecord: 0,
+    lastingLosses: 0,
+  };
   /**
    * Under `bestEffort` and `none`, the pods for which the agent promises nothing: they started without its consent, or
    * neither the runtime nor the watch could tell it that they run.
    */
   readonly #unprotected = new Set<string>();
+  /**
+   * As `pod/claim`, the uses that neither a record nor kubelet's file showed at the agent's start, until the record is
+   * rebuilt. Only the API server is left to tell of them, so a pod that is force-deleted meanwhile is unprotected.
+   */
+  readonly #untraced = new Set<string>();
   /** Claims that the agent may keep after their unprepare, since a pod runs on them or it cannot tell. */
   readonly #mayBeKept = new Set<string>();
   #violation: unknown;
@@ -53,7 +67,13 @@ export class World {
     for (const podUid of [...this.kubelet.calls.keys()]) this.kubelet.abortCall(podUid);
     // The old process is dead, but the aborts must not be mistaken for the new one's doing.
     await new Promise(setImmediate);
+    this.#noteUntraced();
     this.agent = await AgentProcess.start(this.machine, this.plant);
+  }
+
+  publish(...names: string[]) {
+    this.machine.devices = names.map((name) => device(name));
+    this.agent.manager.setDevices(this.machine.devices);
   }
 
   async cutPower(luck: number) {
@@ -105,6 +125,7 @@ export class World {
   unprepareInUse(claimName: string) {
     const claim = this.kubelet.held.get(claimName);
     if (!this.machine.runtime.connected) this.seen.unpreparesInOutage++;
+    if (!this.agent.manager.reader.get(claim.uid)) this.seen.unpreparesWithoutRecord++;
     this.kubelet.unprepareClaim(this.agent, claim, [...claim.pods][0]);
     this.#noteExcuses();
   }
@@ -133,19 +154,11 @@ export class World {
     const { api, runtime, mode } = this.machine;
     const { reader } = this.agent.manager;
     for (const uid of this.kubelet.acknowledged) {
-      const isUnknown =
-        this.tampered.has(uid) && reader.troubled().some((claim) => claim.uid === uid && claim.state === "Unknown");
+      const isUnknown = this.tampered.has(uid) && reader.protectedUids().has(uid);
       must(reader.get(uid) !== undefined || isUnknown, `acknowledged claim ${uid} is lost`);
     }
     const pods = [...runtime.running].filter((uid) => !this.#unprotected.has(uid));
-    for (const podUid of pods) {
-      for (const { claimUid, shareId } of api.sharesOf.get(podUid)) {
-        const held = reader.get(claimUid)?.info.grants[0].shareId;
-        must(held ? held === shareId : this.tampered.has(claimUid), `${shareId} was freed under a running pod`);
-        const isLimited = runtime.limits.has(`${podUid}/${claimUid}`) || this.tampered.has(claimUid);
-        must(mode !== "required" || isLimited, `the limits of ${shareId} were lifted under a running pod`);
-      }
-    }
+    for (const podUid of pods) this.#checkRunningPod(podUid);
     const shares = pods.flatMap((podUid) => api.sharesOf.get(podUid));
     for (const { device, allocated } of reader.devices()) {
       must(this.#hasUnprotected || totalOn(device.name, shares) <= CAPACITY, `${device.name} is granted twice`);
@@ -159,9 +172,11 @@ export class World {
 
   /** Once the faults stop and the pods go, nothing may be left, and all capacity can be granted again. */
   async windDown() {
-    const { api, disk, runtime } = this.machine;
+    const { api, disk, runtime, mode } = this.machine;
     runtime.connect();
     for (const _round of [1, 2]) await this.#pass(11_000);
+    this.#checkLossesAreContained();
+    this.publish("d0", "d1");
     for (const podUid of [...runtime.sandboxes]) runtime.stopSandbox(podUid);
     for (const podUid of [...api.pods.keys()]) api.deletePod(podUid);
     api.collect();
@@ -181,13 +196,15 @@ export class World {
       reader.devices().every(({ allocated }) => !allocated.size),
       "capacity has leaked",
     );
+    must(reader.protectedUids().size === 0, "a claim without a record has leaked");
     // A claim whose record was deleted and that nobody asks about again leaves its file to the sweep for leftovers.
-    must(this.agent.manager.reader.complete && reader.protectedUids().size === 0, "leftovers cannot be swept");
     const leftovers = [...runtime.specs.keys(), ...[...runtime.limits].map((key) => key.split("/")[1])];
     must(
       leftovers.every((uid) => this.tampered.has(uid)),
       "a CDI file or a limit has leaked",
     );
+    await Promise.all([this.agent.manager.sweep(), this.settle()]);
+    must(runtime.specs.size === 0 && (mode === "none" || runtime.limits.size === 0), "leftovers cannot be swept");
     must(this.machine.guarantees.isUntouched, "a CPU or a floor has leaked");
     must(this.agent.cluster.followed.size === 0, "a watch has leaked");
     must(![...disk.visible.keys()].some((path) => /claims\/.*json$/.test(path)), "a record has leaked");
@@ -203,8 +220,50 @@ export class World {
     return this.#unprotected.size > 0;
   }
 
+  #checkRunningPod(podUid: string) {
+    const { api, runtime, mode } = this.machine;
+    const { reader } = this.agent.manager;
+    for (const { claimUid, shareId } of api.sharesOf.get(podUid)) {
+      const held = reader.get(claimUid)?.info.grants[0].shareId;
+      const isUnknown = this.tampered.has(claimUid) && reader.mayLackRecord(podUid);
+      must(held ? held === shareId : isUnknown, `${shareId} was freed under a running pod`);
+      const key = `${podUid}/${claimUid}`;
+      if (held && runtime.limits.has(key)) this.#untraced.delete(key);
+      const isLimited = runtime.limits.has(key) || this.#untraced.has(key);
+      must(mode !== "required" || isLimited, `the limits of ${shareId} were lifted under a running pod`);
+    }
+  }
+
+  /** At rest, a lost record that cannot be rebuilt concerns no pod but its own. */
+  #checkLossesAreContained() {
+    const { api, runtime } = this.machine;
+    const { reader } = this.agent.manager;
+    for (const podUid of runtime.sandboxes) {
+      const names = api.sharesOf.get(podUid).map(({ claimName }) => claimName);
+      const isOwn = reader.troubled().some(({ state, name }) => state === "Unknown" && names.includes(name));
+      if (isOwn) this.seen.lastingLosses++;
+      must(isOwn || !reader.mayLackRecord(podUid), `another claim's lost record affects ${podUid}`);
+    }
+  }
+
+  #noteUntraced() {
+    const { api, disk, runtime } = this.machine;
+    for (const podUid of runtime.sandboxes) {
+      for (const { claimUid } of api.sharesOf.get(podUid).filter(({ claimUid }) => this.tampered.has(claimUid))) {
+        const bytes = disk.visible.get(recordPath(claimUid));
+        const isRecorded = bytes && decodeRecord(bytes).record?.claim.pods.some(({ uid }) => uid === podUid);
+        const listed = this.machine.kubeletFile()?.find(({ uid, devices }) => uid === claimUid && devices.length > 0);
+        if (!isRecorded && !listed?.podUids.includes(podUid)) this.#untraced.add(`${podUid}/${claimUid}`);
+      }
+    }
+  }
+
   #noteExcuses() {
-    const { runtime, mode } = this.machine;
+    const { api, runtime, mode } = this.machine;
+    for (const key of this.#untraced) {
+      const [podUid] = key.split("/");
+      if (!api.pods.has(podUid) && runtime.running.has(podUid)) this.#unprotected.add(podUid);
+    }
     for (const { uid, unpreparing } of this.kubelet.held.values()) {
       if (unpreparing && (!runtime.connected || this.#usersOf(uid, runtime.sandboxes).length > 0))
         this.#mayBeKept.add(uid);

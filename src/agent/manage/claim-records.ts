@@ -1,8 +1,9 @@
 import { type ClaimRecord, FORMAT_VERSION } from "../../checkpoint/record.ts";
-import type { RecordStore } from "../../checkpoint/record-store.ts";
-import type { ClaimStore } from "../../claims/ports.ts";
-import type { StoredClaims } from "../../claims/restore.ts";
+import type { BadRecord, RecordStore } from "../../checkpoint/record-store.ts";
+import type { UnknownClaim } from "../../claims/claim-state.ts";
+import type { ClaimStore, StoredClaims } from "../../claims/ports.ts";
 import { type ClaimInfo, cdiDeviceId, isUid, requestsOf } from "../../model/claim-info.ts";
+import { refOf } from "../../model/cluster.ts";
 import type { Device, Finding } from "../../model/device.ts";
 import type { RecordEvent } from "../../model/event.ts";
 import { messageOf, NodeallocError } from "../../support/errors.ts";
@@ -74,35 +75,32 @@ export class ClaimRecords implements ClaimStore {
       // A name that no claim can have is not made Unknown.
       if (!isUid(record.uid) && copy) await store.remove(record.uid).catch(() => {});
     }
-    for (const { claim, policy } of records) this.#granted.set(claim.uid, { claim, policy });
+    const whole = records.filter(({ claim }) => claim.grants.length > 0);
+    for (const { claim, policy } of whole) this.#granted.set(claim.uid, { claim, policy });
     log.info(
       { records: records.length, unusable: bad.length, directory },
       directory === "new" ? "first start on this node" : "read the records",
     );
-    return {
-      claims: records.map(({ claim }) => claim),
-      durable,
-      devices: records.flatMap(({ policy }) => policy.devices),
-      damaged: bad
-        .filter(({ uid }) => isUid(uid))
-        .map(({ uid, cause }) => ({ uid, cause: `its record cannot be used: ${cause}` })),
-    };
+    const unknown = [...bad.filter(({ uid }) => isUid(uid)).map(fromBadRecord), ...records.flatMap(fromEmptyRecord)];
+    const devices = whole.flatMap(({ policy }) => policy.devices);
+    return { claims: whole.map(({ claim }) => claim), durable, devices, unknown };
   }
 
   async save(claim: ClaimInfo): Promise<void> {
     const earlier = this.#granted.get(claim.uid);
     const policy = earlier?.claim.grants === claim.grants ? earlier.policy : this.#policyFor(claim);
-    const cdiDeviceIds = requestsOf(claim).map((request) => cdiDeviceId(claim.uid, request));
-    const record = {
-      formatVersion: FORMAT_VERSION,
-      node: this.options.nodeName,
-      driver: DRIVER,
-      policy,
-      cdiDeviceIds,
-      claim,
-    } as const;
-    await this.#timed("save", this.options.store.save(record));
+    await this.#write({ claim, policy });
     this.#granted.set(claim.uid, { claim, policy });
+  }
+
+  /** A record without grants, which names only the claim's pods and devices. */
+  saveUnknown({ claim, podUids, devices }: UnknownClaim): Promise<void> {
+    const pods = podUids.map((uid) => ({ uid, name: uid, hostNetwork: false, containers: [] }));
+    const named = devices.map((name) => ({ name, resource: "", attributes: {}, capacities: {} }));
+    return this.#write({
+      claim: { ...refOf(claim), alias: claim.name, grants: [], pods },
+      policy: { enforcement: this.options.config.enforcement, devices: named },
+    });
   }
 
   async remove(uid: string): Promise<void> {
@@ -149,6 +147,13 @@ export class ClaimRecords implements ClaimStore {
     return { enforcement: this.options.config.enforcement, devices };
   }
 
+  #write({ claim, policy }: Granted): Promise<void> {
+    const { store, nodeName: node } = this.options;
+    const cdiDeviceIds = requestsOf(claim).map((request) => cdiDeviceId(claim.uid, request));
+    const record = { formatVersion: FORMAT_VERSION, node, driver: DRIVER, policy, cdiDeviceIds, claim } as const;
+    return this.#timed("save", store.save(record));
+  }
+
   async #timed(operation: Operation, work: Promise<void>): Promise<void> {
     const began = performance.now();
     let ok = false;
@@ -164,6 +169,21 @@ export class ClaimRecords implements ClaimStore {
       this.options.observe(operation, (performance.now() - began) / 1000, ok);
     }
   }
+}
+
+function fromBadRecord({ uid, cause }: BadRecord): UnknownClaim {
+  return {
+    claim: { uid, namespace: "", name: "" },
+    cause: `its record cannot be used: ${cause}`,
+    podUids: [],
+    devices: [],
+  };
+}
+
+function fromEmptyRecord({ claim, policy }: ClaimRecord): UnknownClaim[] {
+  if (claim.grants.length > 0) return [];
+  const [podUids, devices] = [claim.pods.map(({ uid }) => uid), policy.devices.map(({ name }) => name)];
+  return [{ claim: refOf(claim), cause: "its record was lost before this start", podUids, devices }];
 }
 
 function* changesSince(policy: Granted["policy"], enforcement: string, devices: readonly Device[]): Generator<string> {

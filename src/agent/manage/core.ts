@@ -14,6 +14,7 @@ import { addRecoveryMetrics, checkpointMetrics, nriMetrics } from "./manage-metr
 
 export interface Core extends SharedParts {
   readonly manager: ClaimManager;
+  readonly pods: PodTable;
   readonly records: ClaimRecords;
   readonly discovery: Discovery;
   readonly enforcement: Enforcement;
@@ -82,5 +83,5 @@ export async function startCore(context: AgentContext, config: Config, cordoned:
   lifetime.defer(() => manager.stop());
   await manager.start();
   enforcement.start(manager.reader);
-  return { ...shared, manager, records, discovery, enforcement };
+  return { ...shared, manager, pods, records, discovery, enforcement };
 }

@@ -34,7 +34,7 @@ export class Driver {
     private readonly isCordoned: () => boolean,
   ) {
     const { options, lifetime, log, api, node, registry } = context;
-    const { manager, enforcement, recordEvent } = core;
+    const { manager, pods, enforcement, recordEvent } = core;
     this.#health = new HealthService(options.nodeName);
     this.#slices = lifetime.run(new SlicePublisher({ client: api, node, logger: log }));
     this.#claimStatus = lifetime.run(new ClaimStatusWriter({ client: api, logger: log }));
@@ -47,7 +47,14 @@ export class Driver {
     const onRegistration = (): void => void this.refresh();
     this.#plugin = new PluginServer({
       sockets,
-      handler: manager,
+      handler: {
+        prepare: (claim, signal) => manager.prepare(claim, signal),
+        unprepare: (claim) => {
+          // A sandbox whose end the runtime did not report would keep its claim.
+          pods.endVanished();
+          return manager.unprepare(claim);
+        },
+      },
       health: this.#health,
       observe: callMetrics(registry),
       onRegistration,

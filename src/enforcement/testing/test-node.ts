@@ -115,7 +115,6 @@ export class TestNode {
   #agent: Enforcement | undefined;
 
   readonly reader: ClaimReader = {
-    complete: true,
     mayLackRecord: () => false,
     get: (uid) => this.reader.held().find(({ info }) => info.uid === uid),
     held: () => [...this.held.values()].map((info) => ({ info, state: "Prepared" })),
