@@ -1,4 +1,4 @@
-import { renderTable } from "../src/cli/shared/table.ts";
+import { renderTable } from "../src/cli/shared/output.ts";
 
 /** By the label of its row. */
 export type Figures = Record<string, number>;

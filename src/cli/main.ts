@@ -1,11 +1,8 @@
 import { Command } from "commander";
 import manifest from "../../package.json" with { type: "json" };
-import { addAgentCommand } from "./agent.ts";
 import { addCheckpointCommand } from "./checkpoint/command.ts";
-import { addCleanupCommand } from "./cleanup.ts";
-import { addCordonCommands } from "./cordon.ts";
 import { addDoctorCommand } from "./doctor/command.ts";
-import { addReleaseCommand } from "./release.ts";
+import { addAgentCommand, addCleanupCommand, addCordonCommands, addReleaseCommand } from "./node-commands.ts";
 import { runProgram } from "./shared/run-program.ts";
 
 // A command's file declares its flags and imports its work only when it runs, so `--help` answers at once.

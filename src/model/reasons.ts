@@ -382,10 +382,19 @@ export const CONDITIONS = {
   },
   NewerFormat: { meaning: "A later release wrote some records.", remedy: "Upgrade again, or end those claims' pods." },
   ApiUnreachable: { meaning: "The API server does not answer.", remedy: "Check the node's path to it." },
-  Forbidden: { meaning: "The API server denies the agent.", remedy: "Restore the chart's roles and their bindings." },
+  Forbidden: {
+    meaning: "The API server denies the agent.",
+    remedy: "Restore the chart's ClusterRole `nodealloc-agent` and its binding.",
+  },
   ApiError: { meaning: "A request to the API server failed otherwise.", remedy: "Remove the cause in the message." },
-  DraUnavailable: { meaning: "`resource.k8s.io/v1` is not served.", remedy: "Upgrade to Kubernetes 1.34 or later." },
-  CrdMissing: { meaning: "The NodeAllocation cannot be written, so only the log says it.", remedy: "Apply `crds/`." },
+  DraUnavailable: {
+    meaning: "`resource.k8s.io/v1` is not served.",
+    remedy: "Use Kubernetes 1.34 or later, with that API left on.",
+  },
+  CrdMissing: {
+    meaning: "The NodeAllocation cannot be written, so only the log says it.",
+    remedy: "Run `kubectl apply --server-side -f crds/`.",
+  },
   NoStateFiles: {
     meaning: "Kubelet's directory holds none of its state files.",
     remedy: "Set `--kubelet-dir`, the chart's `kubeletDir`, to kubelet's `--root-dir`.",

@@ -3,32 +3,9 @@ import { parseCpuList } from "../../linux/cpu-list.ts";
 import { parseKubeletMinor } from "../../state-files/verify/kubelet-readers.ts";
 import { NodeallocError } from "../../support/errors.ts";
 import { escapeControls, renderJson } from "../../support/safe-text.ts";
-import { type Report, WrongCall } from "./report.ts";
-
-export interface InspectFlags {
-  readonly output: "text" | "json";
-}
-
-export interface VerifyFlags extends InspectFlags {
-  /** The minor version. */
-  readonly kubeletVersion?: number;
-  readonly podLevelResourceManagers?: boolean;
-  readonly policy?: string;
-  readonly sysfsDir?: string;
-  readonly reservedCpus?: readonly number[];
-  readonly strictCpuReservation?: boolean;
-  readonly nodeName?: string;
-}
-
-export interface RepairFlags extends VerifyFlags {
-  readonly write?: boolean;
-  readonly acceptLoss?: readonly string[];
-  readonly acceptUnverified?: boolean;
-  readonly rebuild?: boolean;
-  readonly kubeconfig?: string;
-  readonly cdiDir?: readonly string[];
-  readonly commonCdiId?: readonly string[];
-}
+import { WrongCall } from "../shared/run-program.ts";
+import type { RepairFlags } from "./repair.ts";
+import type { Report } from "./report.ts";
 
 export function addCheckpointCommand(program: Command): void {
   const checkpoint = program
@@ -79,7 +56,7 @@ function withTarget(command: Command): Command {
 }
 
 function reporting(work: (path: string, flags: RepairFlags) => Promise<Report>) {
-  return async (path: string, flags: RepairFlags, command: Command): Promise<void> => {
+  return async (path: string, flags: RepairFlags & { output: "text" | "json" }, command: Command): Promise<void> => {
     try {
       const { good, json, lines } = await work(path, flags);
       console.log(flags.output === "json" ? renderJson(json) : lines.map(escapeControls).join("\n"));

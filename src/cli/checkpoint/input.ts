@@ -9,7 +9,7 @@ import { FILE_NAMES, type StateKind } from "../../state-files/reading.ts";
 import { MISSING, StateFile } from "../../state-files/state-file.ts";
 import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
 import { decodeText } from "../../support/text.ts";
-import { WrongCall } from "./report.ts";
+import { WrongCall } from "../shared/run-program.ts";
 
 export interface FileInput {
   readonly type: "file";

@@ -9,8 +9,9 @@ import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
 import { DRIVER, qualifiedName } from "../../support/names.ts";
 import { formatQuantity } from "../../support/quantity.ts";
 import { decodeText } from "../../support/text.ts";
+import { WrongCall } from "../shared/run-program.ts";
 import type { RecordsInput } from "./input.ts";
-import { facts, type Report, section, table, WrongCall } from "./report.ts";
+import { facts, type Report, section, table, withVerdict } from "./report.ts";
 
 export async function inspectRecords(input: RecordsInput): Promise<Report> {
   const restored = "bytes" in input ? undoReformatting(input.bytes) : undefined;
@@ -37,8 +38,7 @@ export async function inspectRecords(input: RecordsInput): Promise<Report> {
 }
 
 export async function verifyRecords(input: RecordsInput, node: string | undefined): Promise<Report> {
-  const { good, json, lines } = summary(input, await scan(input, node));
-  return { good, json, lines: [...lines, "", ...facts(["Result", good ? "good" : "BAD"])] };
+  return withVerdict(summary(input, await scan(input, node)));
 }
 
 /** Moves damaged records to `damaged/`. Those of a newer format or of another owner are left as they are. */

@@ -1,18 +1,33 @@
+import { extendDraFile, generationToWrite, writeDraFile } from "../../state-files/dra-file.ts";
+import { readStateFile } from "../../state-files/read.ts";
+import type { DraClaim } from "../../state-files/reading.ts";
+import { readCdiSpecs } from "../../state-files/repair/cdi-specs.ts";
 import { type Change, changesBetween } from "../../state-files/repair/changes.ts";
-import { planRepair, type RepairRequest } from "../../state-files/repair/plan.ts";
-import type { LeftOut } from "../../state-files/repair/rebuild.ts";
+import { type Plan, planRepair, type RepairRequest } from "../../state-files/repair/plan.ts";
+import { type LeftOut, rebuildClaims, type UsedClaim } from "../../state-files/repair/rebuild.ts";
 import { replaceStateFile } from "../../state-files/repair/replace-file.ts";
+import { survivingClaims } from "../../state-files/repair/salvage.ts";
+import type { StateFile } from "../../state-files/state-file.ts";
 import { judge, type VerifyResult } from "../../state-files/verify/verify.ts";
 import { NodeallocError } from "../../support/errors.ts";
 import { qualifiedName } from "../../support/names.ts";
-import type { RepairFlags } from "./command.ts";
+import { WrongCall } from "../shared/run-program.ts";
 import { type FileInput, openInput } from "./input.ts";
 import { repairRecords } from "./records.ts";
-import { facts, type Report, section, WrongCall } from "./report.ts";
-import { targetOf } from "./target.ts";
-import { diagnosis } from "./verify.ts";
+import { facts, type Report, section } from "./report.ts";
+import { diagnosis, targetOf, type VerifyFlags } from "./verify.ts";
 
-export interface Repair {
+export interface RepairFlags extends VerifyFlags {
+  readonly write?: boolean;
+  readonly acceptLoss?: readonly string[];
+  readonly acceptUnverified?: boolean;
+  readonly rebuild?: boolean;
+  readonly kubeconfig?: string;
+  readonly cdiDir?: readonly string[];
+  readonly commonCdiId?: readonly string[];
+}
+
+interface Repair {
   /** The new file. Absent if the old one needs no change. */
   readonly text?: string;
   readonly steps?: readonly string[];
@@ -51,7 +66,11 @@ async function carryOut(
 ): Promise<Outcome> {
   let shown: Omit<Outcome, "outcome"> = {};
   try {
-    const { text, ...repair } = await workOut(input, verified, request, flags);
+    // In a rebuild, unverified entries are checked one by one instead of being signed as a whole.
+    const plan = planRepair(input.file, verified, flags.rebuild ? { ...request, acceptUnverified: false } : request);
+    if (plan.outcome === "refused") return { outcome: "refused", reason: plan.reason };
+    const needsRebuild = plan.outcome === "rebuild" || flags.rebuild;
+    const { text, ...repair } = needsRebuild ? await rebuild(input.file, plan, request, flags) : repairIn(plan);
     if (text === undefined) return { outcome: "healthy", ...repair };
     shown = { ...repair, changes: changesBetween(input.file.text, text) };
     if (!flags.write) return { outcome: "repairable", ...shown };
@@ -62,18 +81,7 @@ async function carryOut(
   }
 }
 
-async function workOut(
-  input: FileInput,
-  verified: VerifyResult,
-  request: RepairRequest,
-  flags: RepairFlags,
-): Promise<Repair> {
-  // In a rebuild, unverified entries are checked one by one instead of being signed as a whole.
-  const plan = planRepair(input.file, verified, flags.rebuild ? { ...request, acceptUnverified: false } : request);
-  if (plan.outcome === "refused") throw new NodeallocError("invalid", plan.reason);
-  if (plan.outcome === "rebuild" || flags.rebuild) {
-    return (await import("./rebuild.ts")).rebuild(input.file, plan, request, flags);
-  }
+function repairIn(plan: Plan): Repair {
   return plan.outcome === "repair" ? { text: plan.text, steps: plan.steps, lost: plan.lost } : {};
 }
 
@@ -105,4 +113,58 @@ function outcomeLines({ outcome, reason, steps = [], changes = [], backup, ...ga
     "",
     ...facts(["Result", result], ["Backup", backup]),
   ];
+}
+
+const DEFAULT_CDI_DIRS = ["/etc/cdi", "/var/run/cdi"];
+
+/** Makes `dra_manager_state` again from the API server and the CDI files. Entries that a checksum confirms stay. */
+export async function rebuild(
+  file: StateFile,
+  plan: Plan,
+  request: RepairRequest,
+  flags: RepairFlags,
+): Promise<Repair> {
+  const minor = request.kubelet?.minor;
+  const repaired = repairIn(plan);
+  const isIntact = plan.outcome !== "rebuild";
+  const base = isIntact ? (repaired.text ?? file.text) : writeDraFile([], generationToWrite(file, minor));
+  if (!flags.nodeName) {
+    const reason = "it has to be rebuilt from the API server and the CDI files: add --node-name and --kubeconfig";
+    throw new NodeallocError("invalid", reason);
+  }
+  const reading = readStateFile(Buffer.from(base), "dra");
+  if (reading.status !== "readable") throw new NodeallocError("damaged", reading.cause);
+  const kept = reading.state.claims;
+  // Kubelet knows a claim by its namespace and name.
+  const known = new Set(kept.map(qualifiedName));
+  const { readUsedClaims } = await import("./used-claims.ts");
+  const used = await readUsedClaims(flags.nodeName, flags.kubeconfig);
+  const { claims, leftOut, abandoned } = rebuildClaims({
+    claims: used.filter((claim) => !known.has(qualifiedName(claim))),
+    specs: await readCdiSpecs(flags.cdiDir ?? DEFAULT_CDI_DIRS),
+    commonIds: flags.commonCdiId ?? [],
+    surviving: isIntact ? [] : survivingClaims(file.text),
+    trustSurviving: request.acceptUnverified ?? false,
+  });
+  const accounted = new Set([...kept.map(({ uid }) => uid), ...used.map(({ allocation }) => allocation?.uid)]);
+  const gaps = { leftOut, abandoned: abandoned.filter((uid) => !accounted.has(uid)) };
+  const joined = kept.flatMap((claim) => withForgottenPods(claim, used) ?? []);
+  const steps = [
+    ...claims.map((claim) => `rebuild claim ${qualifiedName(claim)} from the API server and the CDI files`),
+    ...joined.map((claim) => `add the forgotten pods of claim ${qualifiedName(claim)}`),
+  ];
+  if (isIntact && steps.length === 0) return { ...repaired, ...gaps };
+  return {
+    ...repaired,
+    ...gaps,
+    text: extendDraFile(base, [...joined, ...claims], minor),
+    steps: [...(repaired.steps ?? []), ...(steps.length > 0 ? steps : ["write a file without claims"])],
+  };
+}
+
+/** An entry made after the loss lacks the pods from before it, and kubelet would unprepare the claim under them. */
+function withForgottenPods(claim: DraClaim, used: readonly UsedClaim[]): DraClaim | undefined {
+  const pods = used.find(({ allocation }) => allocation?.uid === claim.uid)?.pods ?? [];
+  const podUids = pods.map(({ uid }) => uid).filter((uid) => !claim.podUids.includes(uid));
+  return podUids.length > 0 ? { ...claim, podUids } : undefined;
 }

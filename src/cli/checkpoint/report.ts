@@ -1,4 +1,5 @@
-import { renderTable } from "../shared/table.ts";
+import { type ChecksumResult, FILE_NAMES, type Reading } from "../../state-files/reading.ts";
+import { renderTable } from "../shared/output.ts";
 
 /** What a command found, in both output formats. The lines are escaped when they are printed. */
 export interface Report {
@@ -7,14 +8,16 @@ export interface Report {
   readonly lines: readonly string[];
 }
 
-/** The arguments are at fault, not the file: exit status 2. */
-export class WrongCall extends Error {}
-
 const LABEL_WIDTH = 13;
 
 /** `Label:  value` lines. A fact without a value is left out. */
 export function facts(...pairs: readonly (readonly [label: string, value: string | undefined])[]): string[] {
   return pairs.flatMap(([label, value]) => (value === undefined ? [] : [`${`${label}:`.padEnd(LABEL_WIDTH)}${value}`]));
+}
+
+/** Ends a report with its verdict. */
+export function withVerdict({ good, json, lines }: Report): Report {
+  return { good, json, lines: [...lines, "", ...facts(["Result", good ? "good" : "BAD"])] };
 }
 
 /** A titled list after an empty line; nothing if there are no items. */
@@ -25,4 +28,32 @@ export function section(title: string, items: readonly string[], bullet = "- "):
 export function table(header: readonly string[], rows: readonly (readonly string[])[], ifEmpty?: string): string[] {
   if (rows.length > 0) return ["", ...renderTable(header, rows).split("\n")];
   return ifEmpty ? ["", ifEmpty] : [];
+}
+
+const CHECKSUM_WORDS: Record<ChecksumResult, string> = {
+  verified: "verified",
+  mismatch: "MISMATCH",
+  unverifiable: "NOT VERIFIED (0 or absent)",
+};
+
+/** The lines with which all three commands say what a file is. */
+export function headingOf(path: string, reading: Reading): string[] {
+  const what = facts(["File", path], ["Kind", reading.kind ? FILE_NAMES[reading.kind] : "unknown"]);
+  if (reading.status !== "readable") return [...what, ...facts(["Content", `${reading.status}: ${reading.cause}`])];
+  const { generation, confirmedGenerations, checksum, legacyChecksum } = reading;
+  return [
+    ...what,
+    ...facts(
+      ["Generation", checksum === "verified" ? confirmedGenerations.join(" or ") : `${generation}, by its shape`],
+      ["Checksum", CHECKSUM_WORDS[checksum]],
+      ["Older copy", legacyChecksum && CHECKSUM_WORDS[legacyChecksum]],
+    ),
+  ];
+}
+
+/** The same for JSON. */
+export function headingJsonOf(path: string, reading: Reading): object {
+  if (reading.status !== "readable") return { path, ...reading, kind: reading.kind ?? "unknown" };
+  const { state: _state, notes: _notes, refusals: _refusals, ...heading } = reading;
+  return { path, ...heading };
 }

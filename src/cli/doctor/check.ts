@@ -1,6 +1,8 @@
 import { hasStatus } from "../../kube/api-error.ts";
+import type { ServerVersion } from "../../kube/server-features.ts";
 import { type Check, fail, type Result, skip } from "../../model/check.ts";
 import { messageOf } from "../../support/errors.ts";
+import type { ClusterFacts } from "../cluster/facts.ts";
 import type { ClusterFlags } from "../cluster/flags.ts";
 
 export type Mode = "manage" | "observe";
@@ -9,6 +11,14 @@ export interface DoctorFlags extends ClusterFlags {
   readonly nodeName?: string;
   readonly mode?: Mode;
   readonly only?: "cluster" | "node";
+}
+
+export interface ClusterScope {
+  readonly facts: ClusterFacts;
+  readonly version: ServerVersion;
+  readonly mode: Mode;
+  /** Absent for all nodes. */
+  readonly node?: string;
 }
 
 export type NamedResult = Result & { readonly check: string };

@@ -1,4 +1,5 @@
 import { hasStatus } from "../../kube/api-error.ts";
+import type { CommandClient } from "../../kube/command-client.ts";
 import {
   ADMISSION_BINDINGS,
   ADMISSION_POLICIES,
@@ -7,32 +8,16 @@ import {
   objectPath,
   SLICES,
 } from "../../kube/paths.ts";
-import {
-  gateProbe,
-  isConsumable,
-  mayHaveSchedulerBug,
-  type ServerVersion,
-  SINGLE_DEVICE_POLICY,
-} from "../../kube/server-features.ts";
+import { gateProbe, isConsumable, mayHaveSchedulerBug, SINGLE_DEVICE_POLICY } from "../../kube/server-features.ts";
 import type { WireSlice } from "../../kube/wire.ts";
 import { fail, pass, type Result, skip, warn } from "../../model/check.ts";
 import { REASONS } from "../../model/reasons.ts";
 import { RESOURCES } from "../../resources/registry.ts";
 import { DRIVER } from "../../support/names.ts";
 import { listSome } from "../../support/short-list.ts";
-import type { ClusterFacts } from "../cluster/facts.ts";
-import { type Mode, type NamedResult, runChecks } from "./check.ts";
+import type { ClusterFacts, NodeFacts } from "../cluster/facts.ts";
+import { type ClusterScope, type Mode, type NamedResult, runChecks } from "./check.ts";
 import { checkAgents, checkPods, checkRollout } from "./health-checks.ts";
-import { checkRights } from "./rights.ts";
-import { checkNodeVersions } from "./versions.ts";
-
-export interface ClusterScope {
-  readonly facts: ClusterFacts;
-  readonly version: ServerVersion;
-  readonly mode: Mode;
-  /** Absent for all nodes. */
-  readonly node?: string;
-}
 
 const REINSTALL = "Run `helm upgrade --install` with the chart again, or `kubectl apply -k` with the manifests.";
 
@@ -78,7 +63,7 @@ function serves({ facts }: ClusterScope, path: string): Promise<boolean> {
 async function checkServer(scope: ClusterScope): Promise<Result> {
   const server = `Kubernetes ${scope.version.gitVersion}`;
   if (await serves(scope, DRA_API)) return pass(`${server} serves resource.k8s.io/v1`);
-  const fix = "Use Kubernetes 1.34 or later, with that API left on.";
+  const fix = REASONS.DraUnavailable.remedy;
   return scope.mode === "manage"
     ? fail(`${server} does not serve resource.k8s.io/v1`, fix)
     : warn(`${server} does not serve resource.k8s.io/v1, so only kubelet's own files are shown`, fix);
@@ -105,7 +90,7 @@ async function checkGate({ facts, node }: ClusterScope): Promise<Result> {
 async function checkCrd(scope: ClusterScope): Promise<Result> {
   return (await serves(scope, `/apis/${NODE_ALLOCATION_VERSION}`))
     ? pass("NodeAllocations are served")
-    : fail("the NodeAllocation CRD is missing", "Run `kubectl apply --server-side -f crds/`.");
+    : fail("the NodeAllocation CRD is missing", REASONS.CrdMissing.remedy);
 }
 
 async function checkClasses({ facts }: ClusterScope): Promise<Result> {
@@ -132,4 +117,176 @@ async function checkPolicy({ facts }: ClusterScope): Promise<Result> {
         `${SINGLE_DEVICE_POLICY} or its binding is missing, so no devices are published below Kubernetes 1.36`,
         REINSTALL,
       );
+}
+
+// The versions of kubelet and of the container runtime that have a fault which matters to us.
+
+type Version = readonly [major: number, minor: number, patch: number];
+
+interface KnownFault {
+  affects(node: NodeFacts): boolean;
+  result(where: string): Result;
+}
+
+/** Whether `text` holds a version from `first` up to, and without, `fixed`. */
+function isBetween(text: string, first: Version, fixed: Version): boolean {
+  const parts = /(\d+)\.(\d+)\.(\d+)/.exec(text)?.slice(1).map(Number);
+  const compare = (other: Version): number =>
+    other.map((part, index) => (parts?.[index] ?? 0) - part).find((difference) => difference !== 0) ?? 0;
+  return parts !== undefined && compare(first) >= 0 && compare(fixed) < 0;
+}
+
+function hasContainerd({ runtimeVersion }: NodeFacts, first: Version, fixed: Version): boolean {
+  return runtimeVersion.startsWith("containerd:") && isBetween(runtimeVersion, first, fixed);
+}
+
+const KNOWN_FAULTS: readonly KnownFault[] = [
+  {
+    affects: (node) => isBetween(node.kubeletVersion, [0, 0, 0], [1, 34, 0]),
+    result: (where) =>
+      fail(
+        `kubelet is older than 1.34 on ${where}`,
+        "Upgrade it, or keep the agent off those nodes with nodeSelector.",
+      ),
+  },
+  {
+    affects: (node) => isBetween(node.kubeletVersion, [1, 34, 0], [1, 34, 2]),
+    result: (where) =>
+      warn(`kubelet on ${where} can hang once a driver has been idle for 30 minutes`, "Upgrade it to 1.34.2 or later."),
+  },
+  {
+    affects: ({ kubeletVersion }) =>
+      isBetween(kubeletVersion, [1, 34, 0], [1, 34, 4]) || isBetween(kubeletVersion, [1, 35, 0], [1, 35, 1]),
+    result: (where) =>
+      warn(
+        `kubelet on ${where} never starts a pod that lists a claim of its own after one that another pod already uses`,
+        "List a pod's own claims first in spec.resourceClaims, or upgrade to 1.34.4, 1.35.1 or later.",
+      ),
+  },
+  {
+    affects: (node) => hasContainerd(node, [0, 0, 0], [1, 7, 0]),
+    result: (where) => fail(`containerd on ${where} has neither CDI nor NRI`, "Upgrade it to 1.7.2 or later."),
+  },
+  {
+    affects: (node) => hasContainerd(node, [1, 7, 0], [1, 7, 2]),
+    result: (where) =>
+      fail(
+        `containerd on ${where} ignores the CDI devices that kubelet passes, so containers start without their grants`,
+        "Upgrade it to 1.7.2 or later.",
+      ),
+  },
+  {
+    affects: (node) => !/^(containerd:|cri-o:|$)/.test(node.runtimeVersion),
+    result: (where) =>
+      warn(`the runtime on ${where} is neither containerd nor CRI-O`, "Use a runtime that has CDI and NRI."),
+  },
+];
+
+export function checkNodeVersions(
+  nodes: readonly NodeFacts[] | undefined,
+  mode: Mode,
+  only?: string,
+): Result | Result[] {
+  if (!nodes) return skip("you may not read Nodes");
+  if (nodes.length === 0)
+    return fail(only ? `there is no Node named ${only}` : "there are no Nodes", "Check --node-name and the context.");
+  const found = (mode === "manage" ? KNOWN_FAULTS : []).flatMap(({ affects, result }) => {
+    const names = nodes.filter(affects).map(({ name }) => name);
+    return names.length > 0 ? [result(listSome(names))] : [];
+  });
+  const kubelets = listSome(nodes.map((node) => node.kubeletVersion));
+  return found.length > 0 ? found : pass(`kubelet ${kubelets}; ${listSome(nodes.map((node) => node.runtimeVersion))}`);
+}
+
+type Rule = readonly [group: string, resources: string, verbs: string, name?: string];
+
+const DRA = "resource.k8s.io";
+const ADMISSION = "admissionregistration.k8s.io";
+const POLICIES = "validatingadmissionpolicies validatingadmissionpolicybindings";
+const REVIEWS = "/apis/authorization.k8s.io/v1";
+
+const OBSERVER: readonly Rule[] = [
+  ["", "pods", "get list watch"],
+  ["", "nodes", "list watch"],
+  ["", "events", "create patch"],
+  [DRA, "resourceclaims", "get list watch"],
+  [DRA, "resourceslices", "list watch"],
+  [DRIVER, "nodeallocations", "get list watch create patch"],
+  [DRIVER, "nodeallocations/status", "update"],
+];
+
+const AGENT: Record<Mode, readonly Rule[]> = {
+  observe: OBSERVER,
+  manage: [
+    ...OBSERVER,
+    [DRA, "resourceslices", "create update delete"],
+    [DRA, "resourceclaims/status", "patch"],
+    [DRA, "resourceclaims/driver", "associated-node:patch", DRIVER],
+    [ADMISSION, POLICIES, "list watch", SINGLE_DEVICE_POLICY],
+  ],
+};
+
+const INSTALLER: readonly Rule[] = [
+  ["apiextensions.k8s.io", "customresourcedefinitions", "create"],
+  ["rbac.authorization.k8s.io", "clusterroles clusterrolebindings", "create"],
+  ["apps", "daemonsets", "create"],
+  [ADMISSION, POLICIES, "create"],
+  [DRA, "deviceclasses", "create"],
+];
+
+/** Before the install, whether the caller may install; after it, whether the agent may do its work. */
+async function checkRights({ facts, mode }: ClusterScope): Promise<Result | Result[]> {
+  const { client } = facts;
+  const daemonSets = await facts.daemonSets();
+  if (!daemonSets) {
+    // The agent may not read DaemonSets, and this is the case in its pod.
+    const review = await client.post<{ status: { userInfo: { username: string } } }>(
+      "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+      {},
+    );
+    const { username } = review.status.userInfo;
+    if (!/^system:serviceaccount:[^:]+:nodealloc$/.test(username))
+      return skip("you may not read the agent's DaemonSet");
+    return judgeAgent(username, await denied(client, AGENT[mode]));
+  }
+  if (daemonSets.length === 0) {
+    const missing = await denied(client, INSTALLER);
+    return missing.length === 0
+      ? pass("you may create what the chart holds")
+      : warn(`to install you would need to ${listSome(missing)}`, "Install as a cluster administrator.");
+  }
+  const accounts = daemonSets.map(async ({ metadata: { namespace }, spec }) => {
+    const user = `system:serviceaccount:${namespace}:${spec?.template.spec?.serviceAccountName ?? "default"}`;
+    const groups = ["system:authenticated", "system:serviceaccounts", `system:serviceaccounts:${namespace}`];
+    return judgeAgent(user, await denied(client, AGENT[mode], { user, groups }));
+  });
+  return Promise.all(accounts).catch((error: unknown) =>
+    hasStatus(error, 403) ? skip("you may not review the agent's rights") : Promise.reject(error),
+  );
+}
+
+function judgeAgent(user: string, missing: readonly string[]): Result {
+  return missing.length === 0
+    ? pass(`${user} has the rights that the agent needs`)
+    : fail(`${user} may not ${listSome(missing)}`, REASONS.Forbidden.remedy);
+}
+
+/** Without `subject`, for the caller. */
+async function denied(
+  client: CommandClient,
+  rules: readonly Rule[],
+  subject?: { user: string; groups: string[] },
+): Promise<string[]> {
+  const path = `${REVIEWS}/${subject ? "" : "self"}subjectaccessreviews`;
+  const questions = rules.flatMap(([group, resources, verbs, name]) =>
+    resources.split(" ").flatMap((full) =>
+      verbs.split(" ").map(async (verb) => {
+        const [resource, subresource] = full.split("/");
+        const spec = { ...subject, resourceAttributes: { group, resource, subresource, verb, name } };
+        const { status } = await client.post<{ status: { allowed: boolean } }>(path, { spec });
+        return status.allowed ? [] : [`${verb} ${full}`];
+      }),
+    ),
+  );
+  return (await Promise.all(questions)).flat();
 }

@@ -4,10 +4,9 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { pass } from "../../model/check.ts";
 import { writeDraFile } from "../../state-files/dra-file.ts";
-import { judgeCdi } from "./cdi.ts";
 import { runChecks } from "./check.ts";
-import { checkNode } from "./node-checks.ts";
-import { checkNodeVersions } from "./versions.ts";
+import { checkNodeVersions } from "./cluster-checks.ts";
+import { checkNode, judgeCdi } from "./node-checks.ts";
 
 test.each([
   ["v1.34.4", "containerd://1.7.24", ["pass"]],

@@ -11,8 +11,7 @@ import { byField } from "../cluster/facts.ts";
 import { type AgentEvidence, agentDown, nriOff, seeAgentLog, withheld } from "../why/agent-trouble.ts";
 import { diagnose, MAX_PODS_EXPLAINED } from "../why/diagnose.ts";
 import { adviceFor, gatherEvidence } from "../why/evidence.ts";
-import type { Mode } from "./check.ts";
-import type { ClusterScope } from "./cluster-checks.ts";
+import type { ClusterScope, Mode } from "./check.ts";
 
 /** Nodes with the same kind of trouble share one result. */
 export async function checkAgents({ facts, node: only, mode }: ClusterScope): Promise<Result | Result[]> {

@@ -1,5 +1,7 @@
 import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
+import { Client, credentials, type ServiceError } from "@grpc/grpc-js";
+import { RuntimeService } from "../../generated/cri_pb.ts";
 import { fail, pass, type Result, skip, warn } from "../../model/check.ts";
 import { REASONS } from "../../model/reasons.ts";
 import { RESOURCES } from "../../resources/registry.ts";
@@ -7,8 +9,8 @@ import { probeRuntime } from "../../runtime/nri/probe.ts";
 import { loadStateBytes } from "../../state-files/load.ts";
 import { readStateFile } from "../../state-files/read.ts";
 import { FILE_NAMES } from "../../state-files/reading.ts";
-import { hasCode, messageOf } from "../../support/errors.ts";
-import { checkCdi } from "./cdi.ts";
+import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
+import { callUnary } from "../../support/grpc.ts";
 import { type Mode, type NamedResult, runChecks } from "./check.ts";
 
 export interface NodeFlags {
@@ -41,14 +43,8 @@ async function checkKubelet(directory: string, mode: Mode): Promise<Result[]> {
     (["memory", "cpu", "dra"] as const).map((kind) => checkStateFile(directory, kind, mode)),
   );
   const found = files.flatMap((result) => result ?? []);
-  return found.length > 0
-    ? found
-    : [
-        fail(
-          `${directory} holds none of kubelet's state files`,
-          "Set --kubelet-dir, and the chart's kubeletDir, to kubelet's --root-dir.",
-        ),
-      ];
+  if (found.length > 0) return found;
+  return [fail(`${directory} holds none of kubelet's state files`, REASONS.NoStateFiles.remedy)];
 }
 
 async function checkStateFile(
@@ -86,5 +82,49 @@ async function checkNri(socket: string): Promise<Result> {
     const [cause = "", ...advice] = messageOf(error).split(/\. (?=[A-Z])/);
     const hasOwnFix = /^(Turn|Run|See) /.test(advice[0] ?? "");
     return hasOwnFix ? fail(cause, `${advice.join(". ")}.`) : fail(messageOf(error), REASONS.NriUnavailable.remedy);
+  }
+}
+
+const USUAL_SOCKETS = ["/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock", "/run/crio/crio.sock"];
+
+/** Asks the running runtime, whose configuration may come from any file or from none. */
+async function checkCdi(cdiDir: string, criSocket: string | undefined): Promise<Result> {
+  const socket = criSocket ?? USUAL_SOCKETS.find((path) => existsSync(path));
+  if (!socket)
+    return skip(
+      "there is no CRI socket here to ask; run this on the host, with --cri-socket if it is in an unusual place",
+    );
+  return judgeCdi(JSON.parse((await readRuntimeInfo(socket)).config ?? "{}"), cdiDir);
+}
+
+export function judgeCdi(config: { enableCDI?: boolean; cdiSpecDirs?: string[] | null }, cdiDir: string): Result {
+  if (config.enableCDI === false) {
+    return fail(
+      "containerd has CDI off",
+      'Set enable_cdi = true under [plugins."io.containerd.grpc.v1.cri"] and restart containerd.',
+    );
+  }
+  if (!config.cdiSpecDirs) return skip("the runtime does not state its CDI settings; CRI-O always has CDI on");
+  const canonical = (path: string): string => resolve(path).replace(/^\/var\/run(?=\/|$)/, "/run");
+  return config.cdiSpecDirs.map(canonical).includes(canonical(cdiDir))
+    ? pass(`containerd has CDI on, and reads ${cdiDir}`)
+    : fail(
+        `containerd reads CDI files from ${config.cdiSpecDirs.join(" and ")}, not from ${cdiDir}`,
+        "Set --cdi-dir, and the chart's cdiDir, to one of those.",
+      );
+}
+
+const DEADLINE_MS = 10_000;
+
+/** What the runtime tells of itself when asked for a verbose status, as JSON texts by topic. */
+async function readRuntimeInfo(socket: string): Promise<Record<string, string>> {
+  const client = new Client(`unix:${socket}`, credentials.createInsecure(), { "grpc.enable_http_proxy": 0 });
+  try {
+    return (await callUnary(client, RuntimeService.method.status, { verbose: true }, { timeoutMs: DEADLINE_MS })).info;
+  } catch (error) {
+    const { details } = error as ServiceError;
+    throw new NodeallocError("unavailable", `the container runtime does not answer at ${socket}: ${details}`);
+  } finally {
+    client.close();
   }
 }

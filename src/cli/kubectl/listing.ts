@@ -1,19 +1,29 @@
-// What the commands that list share.
-
+// `top` and `claims`, which list what the nodes' NodeAllocations say.
 import { hasStatus } from "../../kube/api-error.ts";
 import type { CommandClient } from "../../kube/command-client.ts";
 import { claimsIn, podsIn } from "../../kube/paths.ts";
 import type { WireClaim, WirePod } from "../../kube/wire.ts";
-import type { ClaimStatus } from "../../status/schema.ts";
+import { amountFlags, deviceTypeOf, deviceTypes } from "../../resources/registry.ts";
+import type { ClaimDeviceStatus, ClaimStatus, DeviceStatus } from "../../status/schema.ts";
+import { sum } from "../../support/arithmetic.ts";
 import { NodeallocError } from "../../support/errors.ts";
+import { formatQuantity, parseQuantity } from "../../support/quantity.ts";
 import { listSome } from "../../support/short-list.ts";
+import { connect } from "../cluster/access.ts";
 import { byField, ClusterFacts, type NodeReport, readReports } from "../cluster/facts.ts";
+import type { ClusterFlags } from "../cluster/flags.ts";
 import { entryFromStatus } from "../cluster/own-claims.ts";
-import { remark } from "../shared/output.ts";
-import { renderTable } from "../shared/table.ts";
+import { rounded } from "../shared/amounts.ts";
+import { paint, print, remark, tableOf } from "../shared/output.ts";
+
+interface ListFlags extends ClusterFlags {
+  readonly node?: string;
+  readonly driver?: string;
+  readonly headers: boolean;
+}
 
 /** The rows of one node or of all. Whatever makes them incomplete or old is remarked on. */
-export async function collectRows<Row>(
+async function collectRows<Row>(
   client: CommandClient,
   node: string | undefined,
   kind: "claims" | "devices",
@@ -49,7 +59,7 @@ export async function collectRows<Row>(
 export type NodeClaim = ClaimStatus & { readonly node: string };
 
 /** The claims that nodes hold. For one namespace, rights in that namespace are enough. */
-export async function collectClaims(
+async function collectClaims(
   client: CommandClient,
   node: string | undefined,
   namespace: string | undefined,
@@ -83,11 +93,142 @@ export async function collectClaims(
   });
 }
 
-export function tableOf(header: string[], rows: string[][], withHeader: boolean, ifEmpty: string): string {
-  if (rows.length === 0) {
-    remark(ifEmpty);
-    return "";
+type NodeDevice = DeviceStatus & { readonly node: string };
+
+const TOP_HEADER = ["NODE", "DRIVER", "DEVICE", "CAPACITY", "SHARE", "GRANTED", "ALLOCATABLE", "CLAIMS", "STATE"];
+const BAR_WIDTH = 20n;
+
+export async function showTop(flags: ListFlags): Promise<void> {
+  const items = await collectRows(connect(flags), flags.node, "devices", ({ node, status }) =>
+    status.devices
+      .filter(({ driver }) => !flags.driver || driver === flags.driver)
+      .map((device) => ({ node, ...device })),
+  );
+  // Painted afterwards, since the table escapes its cells and counts their characters.
+  print(flags.output, { items }, () =>
+    tableOf(TOP_HEADER, items.flatMap(deviceRows), flags.headers, "No devices found.").replace(
+      /(?<=\[)#+(?=\.*\] )/g,
+      (filled) => paint(filled.length >= 18 ? "red" : filled.length >= 14 ? "yellow" : "green", filled),
+    ),
+  );
+}
+
+/** One row for each capacity, or one for a device that has none. */
+export function deviceRows(device: NodeDevice): string[][] {
+  const state = [device.state, ...new Set(device.problems?.map(({ reason }) => reason))].join(",");
+  const row = (...figures: string[]): string[] => [
+    device.node,
+    device.driver,
+    device.name,
+    ...figures,
+    String(device.claims),
+    state,
+  ];
+  const known = (bar: string): string => (device.state === "Unknown" ? "" : bar);
+  const capacities = Object.entries(device.capacity ?? {});
+  if (capacities.length === 0) {
+    return [
+      row("", device.state === "PartlyAllocated" ? "" : known(grantedBar(device.claims > 0 ? 1n : 0n, 1n)), "", ""),
+    ];
   }
-  const table = renderTable(header, rows);
-  return withHeader ? table : table.slice(table.indexOf("\n") + 1);
+  return capacities.map(([name, { allocated, allocatable, guaranteed }]) => {
+    const bar = grantedBar(parseQuantity(allocated), parseQuantity(allocatable));
+    return row(
+      guaranteed ? `${name} (guaranteed)` : name,
+      known(bar),
+      known(rounded(allocated, device)),
+      rounded(allocatable, device),
+    );
+  });
+}
+
+/** Empty only when nothing is granted, and full only when nothing is left. */
+export function grantedBar(granted: bigint, allocatable: bigint): string {
+  const share = (scale: bigint): bigint =>
+    allocatable > 0n ? (granted * scale) / allocatable : granted > 0n ? scale : 0n;
+  const filled = Math.min(Math.max(Number(share(BAR_WIDTH)), granted > 0n ? 1 : 0), Number(BAR_WIDTH));
+  return `[${"#".repeat(filled).padEnd(Number(BAR_WIDTH), ".")}] ${String(share(100n)).padStart(3)}%`;
+}
+
+interface NamespaceTotal {
+  readonly namespace: string;
+  readonly claims: number;
+  /** By the name of `set`'s flag. */
+  readonly granted: Readonly<Record<string, string>>;
+  /** Devices of other drivers. */
+  readonly devices: number;
+}
+
+export async function showNamespaces(flags: ListFlags): Promise<void> {
+  const claims = await collectClaims(connect(flags), flags.node, flags.namespace);
+  const items = sumByNamespace(claims, flags.driver);
+  const header = ["NAMESPACE", "CLAIMS", ...amountFlags().map(({ name }) => name.toUpperCase()), "DEVICES"];
+  const rows = items.map((each) =>
+    [each.namespace, each.claims, ...Object.values(each.granted), each.devices].map(String),
+  );
+  print(flags.output, { items }, () => tableOf(header, rows, flags.headers, "No claims found."));
+}
+
+/** A claim that pods on several nodes share counts once, and admin access not at all. */
+export function sumByNamespace(claims: readonly NodeClaim[], driver?: string): NamespaceTotal[] {
+  const byNamespace = new Map<string, Map<string, NodeClaim["devices"]>>();
+  for (const { namespace, uid, devices } of claims) {
+    const held = devices.filter((device) => !device.adminAccess && device.driver === (driver ?? device.driver));
+    if (held.length > 0) byNamespace.set(namespace, (byNamespace.get(namespace) ?? new Map()).set(uid, held));
+  }
+  const totals = [...byNamespace].map(([namespace, byClaim]) => {
+    const devices = [...byClaim.values()]
+      .flat()
+      .map((each) => ({ ...each, type: deviceTypeOf(each.driver, each.name)?.type }));
+    const granted = amountFlags().map(({ name, deviceType, capacity }) => {
+      const amounts = devices.flatMap(({ type, consumed }) =>
+        type === deviceType ? (consumed?.[capacity] ?? []) : [],
+      );
+      const unit = deviceTypes().find(({ type }) => type === deviceType)?.unit ?? "count";
+      return [name, formatQuantity(sum(amounts.map(parseQuantity)), unit)];
+    });
+    return {
+      namespace,
+      claims: byClaim.size,
+      granted: Object.fromEntries(granted),
+      devices: devices.filter(({ type }) => !type).length,
+    };
+  });
+  return totals.sort((a, b) => (a.namespace < b.namespace ? -1 : 1));
+}
+
+interface ClaimsFlags extends ListFlags {
+  readonly allNamespaces?: boolean;
+  readonly state?: string;
+}
+
+const CLAIMS_HEADER = ["NAMESPACE", "NAME", "NODE", "STATE", "PODS", "DEVICES", "PROBLEMS"];
+
+export async function showClaims(flags: ClaimsFlags): Promise<void> {
+  const client = connect(flags);
+  const namespace = flags.allNamespaces ? undefined : (client.target.namespace ?? "default");
+  const wanted = (claim: ClaimStatus): boolean =>
+    (!flags.state || claim.state === flags.state) &&
+    (!flags.driver || claim.devices.some(({ driver }) => driver === flags.driver));
+  const items = (await collectClaims(client, flags.node, namespace)).filter(wanted);
+  print(flags.output, { items }, () => {
+    const rows = items.map((claim) => [
+      claim.namespace,
+      claim.name,
+      claim.node,
+      claim.state,
+      listSome(claim.pods.map((pod) => pod.name ?? pod.uid)),
+      claim.devices.map(describeDevice).join(" "),
+      (claim.problems ?? []).map(({ reason }) => reason).join(","),
+    ]);
+    const shown = (cells: string[]): string[] => cells.slice(namespace ? 1 : 0);
+    const none = namespace ? `No claims found in namespace ${namespace}; -A shows all namespaces.` : "No claims found.";
+    return tableOf(shown(CLAIMS_HEADER), rows.map(shown), flags.headers, none);
+  });
+}
+
+function describeDevice({ driver, name, consumed = {}, adminAccess }: ClaimDeviceStatus): string {
+  const amounts = Object.entries(consumed).filter(([, amount]) => amount !== "0");
+  const details = adminAccess ? "admin" : amounts.map((pair) => pair.join("=")).join(",");
+  return `${driver}/${name}${details && `(${details})`}`;
 }

@@ -39,10 +39,8 @@ program
   .option("--by-namespace", "sum the grants of each namespace, or of the one named with -n")
   .option("--no-headers", "leave out the header line")
   .action(async (node: string | undefined, { byNamespace }, command: Command) => {
-    const show = byNamespace
-      ? (await import("./top-namespaces.ts")).showNamespaces
-      : (await import("./top.ts")).showTop;
-    await show({ ...command.optsWithGlobals(), node });
+    const { showNamespaces, showTop } = await import("./listing.ts");
+    await (byNamespace ? showNamespaces : showTop)({ ...command.optsWithGlobals(), node });
   });
 
 program
@@ -68,7 +66,7 @@ program
   .addOption(new Option("--state <state>", `only in this state: ${CLAIM_STATES.join(", ")}`).argParser(parseState))
   .option("--no-headers", "leave out the header line")
   .action(async (_, command: Command) => {
-    const { showClaims } = await import("./claims.ts");
+    const { showClaims } = await import("./listing.ts");
     await showClaims(command.optsWithGlobals());
   });
 

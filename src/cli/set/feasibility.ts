@@ -4,9 +4,8 @@ import { NUMA_NODE } from "../../model/device.ts";
 import { deviceTypes } from "../../resources/registry.ts";
 import type { ClusterFacts } from "../cluster/facts.ts";
 import { type Candidate, supplyOf } from "../why/candidates.ts";
-import type { Evidence } from "../why/evidence.ts";
-import { adviceFor } from "../why/evidence.ts";
-import { shortageOf } from "../why/supply.ts";
+import { adviceFor, type Evidence } from "../why/evidence.ts";
+import { shortageOf } from "../why/unscheduled.ts";
 import type { ClaimTemplate, Request } from "./claim-template.ts";
 import type { PodTemplate } from "./workload.ts";
 

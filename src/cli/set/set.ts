@@ -1,23 +1,25 @@
 import { hasStatus } from "../../kube/api-error.ts";
+import type { CommandClient } from "../../kube/command-client.ts";
+import { objectPath, templatesIn } from "../../kube/paths.ts";
 import { amountFlags } from "../../resources/registry.ts";
 import { NodeallocError } from "../../support/errors.ts";
-import { quote } from "../../support/safe-text.ts";
+import { escapeControls, quote } from "../../support/safe-text.ts";
 import { connect } from "../cluster/access.ts";
 import { ClusterFacts } from "../cluster/facts.ts";
 import type { ClusterFlags } from "../cluster/flags.ts";
 import { kindAmong, notFound, workloadPath } from "../cluster/workload-kinds.ts";
-import { remark, sentence } from "../shared/output.ts";
-import type { Change } from "./change.ts";
-import { type Edit, editWorkload } from "./edit.ts";
+import { print, remark, sentence } from "../shared/output.ts";
+import { FIELD_MANAGER, isTemplateOf } from "./claim-template.ts";
+import { type Change, type Edit, editWorkload } from "./edit.ts";
 import { canAlign, checkClaim, readSupply } from "./feasibility.ts";
-import { readManifests } from "./manifests.ts";
-import { printResult, type ResultFlags, withEdits } from "./result.ts";
-import { store } from "./store.ts";
-import { isWorkload, KINDS, nameOf, podTemplateOf, type Workload } from "./workload.ts";
+import { type Manifest, readManifests } from "./manifests.ts";
+import { isWorkload, KINDS, nameOf, podTemplateOf, podTemplatePath, type Workload } from "./workload.ts";
 
 /** It also has each amount, under its flag's name. */
-interface SetFlags extends ClusterFlags, ResultFlags, Omit<Change, "amounts"> {
+interface SetFlags extends ClusterFlags, Omit<Change, "amounts"> {
   readonly filename?: readonly string[];
+  readonly local?: boolean;
+  readonly dryRun?: "none" | "client" | "server";
 }
 
 type Target = Pick<Workload, "kind" | "metadata">;
@@ -110,4 +112,69 @@ async function editInCluster(targets: readonly Target[], change: Change, flags: 
     );
   }
   return (flags.dryRun ?? "none") === "none" ? editAll(false) : tried;
+}
+
+/** Creates the missing templates, and then patches the workload, which must not have changed since it was read. */
+async function store(
+  client: CommandClient,
+  { workload, changed, templates }: Edit,
+  dryRun: boolean,
+): Promise<Workload> {
+  const { name, namespace = "", resourceVersion } = workload.metadata;
+  const query = { fieldManager: FIELD_MANAGER, dryRun: dryRun ? "All" : undefined };
+  for (const template of templates) {
+    if (await client.find(objectPath(templatesIn(namespace), template.metadata.name))) continue;
+    await client.post(templatesIn(namespace), template, query).catch((error: unknown) => {
+      // Someone else has just made it, and its name says that the content is the same.
+      if (!hasStatus(error, 409)) throw error;
+    });
+  }
+  if (!changed) return workload;
+  const operations = [
+    { op: "replace", path: "/metadata/resourceVersion", value: resourceVersion },
+    { op: "replace", path: podTemplatePath(workload), value: podTemplateOf(workload) },
+  ];
+  return client.patch(workloadPath(workload.kind, namespace, name), operations, query);
+}
+
+/** The input with each workload changed, and its new templates before it. `--remove` drops those that it has freed. */
+function withEdits(manifests: readonly Manifest[], edits: readonly Edit[], { remove }: Change): Manifest[] {
+  const keyOf = ({ kind, metadata }: Manifest): string => JSON.stringify([kind, metadata?.namespace, metadata?.name]);
+  const present = new Set(manifests.map(keyOf));
+  const referenced = edits.flatMap(({ workload }) => podTemplateOf(workload).spec.resourceClaims ?? []);
+  const isFreed = (each: Manifest): boolean =>
+    edits.some(({ workload }) => isTemplateOf(each, workload)) &&
+    !referenced.some(({ resourceClaimTemplateName }) => resourceClaimTemplateName === each.metadata?.name);
+  const waiting = [...edits];
+  return manifests.flatMap((each): Manifest | Manifest[] => {
+    const edit = isWorkload(each) && waiting.shift();
+    if (!edit) return remove && isFreed(each) ? [] : each;
+    return [...edit.templates.filter((template) => !present.has(keyOf(template))), edit.workload];
+  });
+}
+
+function printResult(
+  objects: readonly Manifest[],
+  edits: readonly Edit[],
+  { output, local, dryRun = "none" }: SetFlags,
+): void {
+  const items = objects.map(({ metadata, ...object }) => {
+    const { managedFields: _, ...kept }: Record<string, unknown> = metadata ?? {};
+    const { apiVersion, kind, ...rest } = object;
+    return { apiVersion, kind, ...(metadata && { metadata: kept }), ...rest };
+  });
+  if (output === "yaml") {
+    for (const [at, item] of items.entries()) {
+      if (at > 0) process.stdout.write("---\n");
+      print(output, item, String);
+    }
+    return;
+  }
+  const suffix = local
+    ? " (local; -o yaml prints it)"
+    : { none: "", client: " (dry run)", server: " (server dry run)" }[dryRun];
+  const lines = edits.map(
+    ({ workload, changed }) => `${nameOf(workload)} ${changed ? "claims updated" : "unchanged"}${suffix}`,
+  );
+  print(output, { apiVersion: "v1", kind: "List", items }, () => lines.map(escapeControls).join("\n"));
 }

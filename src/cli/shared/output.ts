@@ -10,8 +10,6 @@ const SCHEMA = DEFAULT_SCHEMA.extend({
   ],
 });
 
-export type Colour = keyof typeof COLOURS;
-
 /** Prints `value` in the format asked for, or else `text`, which must be safe for a terminal already. */
 export function print(format: "json" | "yaml" | undefined, value: unknown, text: () => string): void {
   const output = format === "json" ? renderJson(value) : format === "yaml" ? renderYaml(value) : text();
@@ -39,7 +37,7 @@ export function usesColour(isTerminal: boolean = process.stdout.isTTY, env: Node
   return Boolean(isTerminal) && !env.NO_COLOR && env.TERM !== "dumb";
 }
 
-export function paint(colour: Colour, text: string): string {
+export function paint(colour: keyof typeof COLOURS, text: string): string {
   return usesColour() ? `\u001b[${COLOURS[colour]}m${text}\u001b[39m` : text;
 }
 
@@ -47,4 +45,27 @@ export function paint(colour: Colour, text: string): string {
 export function sentence(text: string): string {
   const trimmed = text.trim();
   return /[.!?]$/.test(trimmed) ? trimmed : `${trimmed}.`;
+}
+
+const GAP = 3;
+// A longer cell pushes its own row out of line, instead of widening every row.
+const MAX_COLUMN_WIDTH = 100;
+
+/** Lays out columns as kubectl does, with no final newline. Cells are escaped, and an empty one shows as `-`. */
+export function renderTable(header: readonly string[], rows: readonly (readonly string[])[]): string {
+  const lines = [header, ...rows].map((row) => header.map((_, column) => escapeControls(row[column] || "-")));
+  const widths = header.map((_, column) =>
+    lines.reduce((widest, cells) => Math.max(widest, Math.min(cells[column]?.length ?? 0, MAX_COLUMN_WIDTH)), 0),
+  );
+  const pad = (cell: string, column: number): string => cell.padEnd(widths[column] ?? 0);
+  return lines.map((cells) => cells.map(pad).join(" ".repeat(GAP)).trimEnd()).join("\n");
+}
+
+export function tableOf(header: string[], rows: string[][], withHeader: boolean, ifEmpty: string): string {
+  if (rows.length === 0) {
+    remark(ifEmpty);
+    return "";
+  }
+  const table = renderTable(header, rows);
+  return withHeader ? table : table.slice(table.indexOf("\n") + 1);
 }

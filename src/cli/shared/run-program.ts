@@ -5,6 +5,9 @@ import { escapeControls } from "../../support/safe-text.ts";
 const EXIT_FAILED = 1;
 const EXIT_WRONG_CALL = 2;
 
+/** The arguments are at fault, not the file: exit status 2. */
+export class WrongCall extends Error {}
+
 /** Runs the command that the arguments name, and sets the exit code. `program` must have `exitOverride` on. */
 export async function runProgram(program: Command): Promise<void> {
   // A reader such as `head` may leave early.

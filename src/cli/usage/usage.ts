@@ -1,19 +1,22 @@
+// `usage`: finds the pods that hold our devices, and asks their agents through the API server's proxy.
 import { setTimeout as sleep } from "node:timers/promises";
 import PQueue from "p-queue";
-import { hasStatus } from "../../kube/api-error.ts";
+import { ApiError, hasStatus } from "../../kube/api-error.ts";
 import type { CommandClient } from "../../kube/command-client.ts";
-import type { Figures } from "../../model/usage.ts";
+import { CLAIMS, claimsIn, PODS, podsIn } from "../../kube/paths.ts";
+import type { WireClaim, WirePod } from "../../kube/wire.ts";
+import { type Figures, MAX_CLAIMS_ASKED, type UsageSample } from "../../model/usage.ts";
 import { usageDefinitions } from "../../resources/registry.ts";
-import { messageOf } from "../../support/errors.ts";
+import { messageOf, NodeallocError } from "../../support/errors.ts";
+import { DRIVER } from "../../support/names.ts";
 import { connect } from "../cluster/access.ts";
+import { type AgentPod, byField, ClusterFacts } from "../cluster/facts.ts";
 import type { ClusterFlags } from "../cluster/flags.ts";
-import { tableOf } from "../kubectl/listing.ts";
-import { print, remark } from "../shared/output.ts";
-import { askNode, findAgents, keyOf } from "./agents.ts";
-import { findHolders, type Holder } from "./holders.ts";
+import { print, remark, tableOf } from "../shared/output.ts";
 
 interface UsageFlags extends ClusterFlags {
   readonly allNamespaces?: boolean;
+  /** For the pods' labels. */
   readonly selector?: string;
   readonly node?: string;
   readonly watch?: boolean;
@@ -40,7 +43,7 @@ export async function showUsage(flags: UsageFlags): Promise<void> {
   });
   const namespace = flags.allNamespaces ? undefined : (client.target.namespace ?? "default");
   const showOnce = async (): Promise<Usage> => {
-    const usage = await readUsage(client, proxy, await findHolders(client, { ...flags, namespace }), flags);
+    const usage = await readUsage(client, proxy, await findHolders(client, namespace, flags), flags);
     print(flags.output, usage, () => tableOfUsage(usage, namespace, flags.headers));
     for (const { node, reason } of usage.unanswered) remark(`Warning: node ${node} did not answer: ${reason}`);
     return usage;
@@ -70,24 +73,14 @@ async function readUsage(
   const figures = new Map<string, Figures>();
   const unanswered: Usage["unanswered"][number][] = [];
   const ask = async (node: string, claimUids: string[]): Promise<void> => {
-    const answer = await askNode(
-      proxy,
-      agents.filter((agent) => agent.node === node),
-      claimUids,
-    );
+    const itsAgents = agents.filter((agent) => agent.node === node);
+    const answer = await askNode(proxy, itsAgents, claimUids);
     if (typeof answer === "string") unanswered.push({ node, reason: answer });
     else for (const sample of answer) figures.set(keyOf(sample), sample.figures);
   };
   const queue = new PQueue({ concurrency: NODES_AT_ONCE });
-  await queue
-    .addAll(
-      [...claimsByNode].map(
-        ([node, uids]) =>
-          () =>
-            ask(node, [...uids]),
-      ),
-    )
-    .finally(() => queue.clear());
+  const asked = Array.from(claimsByNode, ([node, uids]) => queue.add(() => ask(node, [...uids])));
+  await Promise.all(asked).finally(() => queue.clear());
   return {
     items: holders.map((holder) => ({ ...holder, figures: figures.get(keyOf(holder)) })),
     unanswered: unanswered.sort((a, b) => (a.node < b.node ? -1 : 1)),
@@ -112,4 +105,105 @@ function tableOfUsage({ items, unanswered }: Usage, namespace: string | undefine
   const cells = rows.map((row) => header.map((column) => row[column] ?? ""));
   const where = namespace ? ` in namespace ${namespace}; -A shows all namespaces` : "";
   return tableOf(header, cells, withHeader, `No pods with nodealloc claims found${where}.`);
+}
+
+/** A pod on a node, with one of its claims on our devices. */
+export interface Holder {
+  readonly namespace: string;
+  readonly claim: string;
+  readonly claimUid: string;
+  readonly pod: string;
+  readonly podUid: string;
+  readonly node: string;
+}
+
+async function findHolders(
+  client: CommandClient,
+  namespace: string | undefined,
+  { selector, node }: UsageFlags,
+): Promise<Holder[]> {
+  const [pods, claims] = await Promise.all([
+    client.list(
+      namespace ? podsIn(namespace) : PODS,
+      { ...byField("spec.nodeName", node), labelSelector: selector },
+      ({ metadata, spec }: WirePod) => (spec?.nodeName ? ([metadata.uid, spec.nodeName] as const) : undefined),
+    ),
+    client.list(namespace ? claimsIn(namespace) : CLAIMS, {}, ({ metadata, status }: WireClaim) => {
+      const isOurs = status?.allocation?.devices?.results?.some((each) => each.driver === DRIVER && !each.adminAccess);
+      const claim = { namespace: metadata.namespace ?? "", claim: metadata.name, claimUid: metadata.uid };
+      return isOurs ? { claim, users: status?.reservedFor ?? [] } : undefined;
+    }),
+  ]);
+  const nodes = new Map(pods);
+  return claims.flatMap(({ claim, users }) =>
+    users.flatMap(({ name, uid }) => {
+      const nodeName = nodes.get(uid);
+      return nodeName ? { ...claim, pod: name, podUid: uid, node: nodeName } : [];
+    }),
+  );
+}
+
+/** Between the two readings that a rate takes. */
+const SAMPLE_MS = 1000;
+
+function missingRight(right: string, namespace: string): NodeallocError {
+  const role = `ask to be bound to the Role nodealloc-usage-reader there`;
+  const elsewhere = "If the agents run in another namespace, name it with --agent-namespace";
+  return new NodeallocError("unsupported", `you may not ${right} in namespace ${namespace}: ${role}. ${elsewhere}`);
+}
+
+async function findAgents(client: CommandClient, namespace: string | undefined): Promise<AgentPod[]> {
+  const facts = new ClusterFacts(client);
+  const fallback = namespace ?? "nodealloc";
+  const agents = (await facts.agents(undefined, namespace)) ?? (await facts.agents(undefined, fallback));
+  if (!agents) throw missingRight("list pods", fallback);
+  return agents;
+}
+
+/** The figures of these claims, rates included, or why the node gave none. */
+async function askNode(
+  client: CommandClient,
+  agents: readonly AgentPod[],
+  claimUids: readonly string[],
+): Promise<UsageSample[] | string> {
+  // During an upgrade there are two, with one address.
+  const serving = agents.filter(({ usagePort }) => usagePort);
+  const agent = serving.find(({ ready }) => ready) ?? serving[0];
+  if (!agent)
+    return agents.length > 0 ? "its agent does not serve usage; see the chart's usage.enabled" : "it has no agent";
+  try {
+    const before = new Map((await read(client, agent, claimUids)).map((sample) => [keyOf(sample), sample]));
+    await sleep(SAMPLE_MS);
+    return (await read(client, agent, claimUids)).map((sample) => withRates(sample, before.get(keyOf(sample))));
+  } catch (error) {
+    if (hasStatus(error, 403)) throw missingRight("get pods/proxy", agent.namespace);
+    const cause = error instanceof ApiError ? error.detail : messageOf(error);
+    return agent.ready ? cause : `its agent is not ready (${agent.state}), and ${cause}`;
+  }
+}
+
+function keyOf({ claimUid, podUid }: Pick<UsageSample, "claimUid" | "podUid">): string {
+  return `${claimUid}/${podUid}`;
+}
+
+async function read(client: CommandClient, agent: AgentPod, claimUids: readonly string[]): Promise<UsageSample[]> {
+  const path = `${podsIn(agent.namespace)}/${agent.name}:${agent.usagePort}/proxy/usage`;
+  const samples: UsageSample[] = [];
+  for (let from = 0; from < claimUids.length; from += MAX_CLAIMS_ASKED) {
+    const claims = claimUids.slice(from, from + MAX_CLAIMS_ASKED).join(",");
+    samples.push(...(await client.get<{ samples: UsageSample[] }>(path, { claims })).samples);
+  }
+  return samples;
+}
+
+/** A counter that has started again gives no rate. */
+export function withRates(now: UsageSample, before: UsageSample | undefined): UsageSample {
+  const seconds = (now.at - (before?.at ?? now.at)) / 1000;
+  const increases = Object.entries(now.figures).flatMap(([name, value]) => {
+    const increase = Number(value) - Number(before?.figures[name]);
+    return seconds > 0 && increase >= 0 ? [[name, increase / seconds]] : [];
+  });
+  const rates = usageDefinitions().map((usage) => usage.rates?.(now.figures, Object.fromEntries(increases)));
+  const figures: Figures = Object.assign({}, now.figures, ...rates);
+  return { ...now, figures };
 }

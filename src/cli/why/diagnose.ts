@@ -4,10 +4,8 @@ import { listSome } from "../../support/short-list.ts";
 import { isRunning, runningInitContainer } from "../cluster/container-status.ts";
 import { sentence } from "../shared/output.ts";
 import { agentDown, nriOff } from "./agent-trouble.ts";
-import { driversOf, entriesOf } from "./entries.ts";
-import { adviceFor, type Cause, type Diagnosis, type Evidence } from "./evidence.ts";
-import { claimProblem, nodeDown, whyNotGone, whyNotStarted } from "./on-node.ts";
-import { undersizedGrant, whyStopped } from "./stopped.ts";
+import { adviceFor, type Cause, type Diagnosis, driversOf, type Evidence, entriesOf } from "./evidence.ts";
+import { claimProblem, nodeDown, undersizedGrant, whyNotGone, whyNotStarted, whyStopped } from "./on-node.ts";
 import { whyUnscheduled } from "./unscheduled.ts";
 
 // Kubelet needs a moment after the grace period to kill the containers and report it.

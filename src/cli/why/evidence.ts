@@ -4,7 +4,9 @@ import { claimsOf } from "../../kube/pod-view.ts";
 import type { Wire, WireClaim, WirePod, WireSlice } from "../../kube/wire.ts";
 import type { PodClaim } from "../../model/cluster.ts";
 import { type Reason, remedyFor } from "../../model/reasons.ts";
+import type { ClaimStatus } from "../../status/schema.ts";
 import type { AgentPod, ClusterFacts, NodeFacts, NodeReport, WireDeviceClass } from "../cluster/facts.ts";
+import { entryFromStatus } from "../cluster/own-claims.ts";
 
 /** All that an explanation rests on. What the user may not read, or the pod's stage does not need, is absent. */
 export interface Evidence {
@@ -67,4 +69,20 @@ export async function gatherEvidence(facts: ClusterFacts, pod: WirePod): Promise
 function toEvent(event: Wire<CoreV1Event>): { reason: string; message: string; at: number } {
   const time = event.series?.lastObservedTime ?? event.lastTimestamp ?? event.eventTime ?? "";
   return { reason: event.reason ?? "", message: event.message ?? "", at: Date.parse(time) || 0 };
+}
+
+/** The node's entries for the pod's claims. They outlive the claims' objects. */
+export function entriesOf({ pod, claims, reports }: Evidence): ClaimStatus[] {
+  if (!reports) return claims.flatMap(({ object }) => (object && entryFromStatus(object, [pod])) ?? []);
+  const isThePods = (entry: ClaimStatus): boolean =>
+    entry.pods.some(({ uid }) => uid === pod.metadata.uid) ||
+    claims.some(({ object }) => object?.metadata.uid === entry.uid);
+  return reports.find(({ node }) => node === pod.spec?.nodeName)?.status.claims.filter(isThePods) ?? [];
+}
+
+export function driversOf(evidence: Evidence): string[] {
+  const allocated = evidence.claims.flatMap(({ object }) => object?.status?.allocation?.devices?.results ?? []);
+  return [
+    ...new Set([...allocated, ...entriesOf(evidence).flatMap(({ devices }) => devices)].map(({ driver }) => driver)),
+  ];
 }

@@ -1,16 +1,18 @@
+import type { V1LabelSelector } from "@kubernetes/client-node";
+import type { CommandClient } from "../../kube/command-client.ts";
 import { objectPath, podsIn } from "../../kube/paths.ts";
-import type { WirePod } from "../../kube/wire.ts";
-import { escapeControls } from "../../support/safe-text.ts";
+import type { Wire, WirePod } from "../../kube/wire.ts";
+import { NodeallocError } from "../../support/errors.ts";
+import { escapeControls, quote } from "../../support/safe-text.ts";
 import { listSome } from "../../support/short-list.ts";
 import { connect } from "../cluster/access.ts";
 import { isRunning } from "../cluster/container-status.ts";
 import { ClusterFacts } from "../cluster/facts.ts";
 import type { ClusterFlags } from "../cluster/flags.ts";
-import { notFound } from "../cluster/workload-kinds.ts";
+import { kindAmong, notFound, workloadPath } from "../cluster/workload-kinds.ts";
 import { print, sentence } from "../shared/output.ts";
 import { diagnose, MAX_PODS_EXPLAINED } from "./diagnose.ts";
 import { type Diagnosis, gatherEvidence } from "./evidence.ts";
-import { readWorkload, type Workload } from "./workloads.ts";
 
 interface Explanation extends Diagnosis {
   readonly pod: string;
@@ -65,4 +67,36 @@ async function aboutWorkload(facts: ClusterFacts, { kind, name, pods, failure }:
   else if (pods.length === 0) lines.push(`${kind} ${name} has no pods. If it should, see \`kubectl describe\`.`);
   if (omitted > 0) lines.push(`${omitted} more pods were not looked at.`);
   return { json: { kind, name, failure, pods: explanations, omitted }, lines };
+}
+
+const KINDS = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"] as const;
+
+interface WireWorkload {
+  readonly spec: { readonly selector: Wire<V1LabelSelector> };
+  readonly status?: { readonly conditions?: readonly { readonly type: string; readonly message?: string }[] };
+}
+
+export interface Workload {
+  readonly kind: string;
+  readonly name: string;
+  readonly pods: readonly WirePod[];
+  /** Why its controller cannot create pods. */
+  readonly failure?: string;
+}
+
+async function readWorkload(client: CommandClient, namespace: string, type: string, name: string): Promise<Workload> {
+  const kind = kindAmong(KINDS, type);
+  if (!kind) throw new NodeallocError("invalid", `${quote(type)} is not a pod or one of ${KINDS.join(", ")}`);
+  const workload = await client.find<WireWorkload>(workloadPath(kind, namespace, name));
+  if (!workload) throw notFound(kind, name, namespace);
+  const pods = await client.list<WirePod>(podsIn(namespace), { labelSelector: selectorText(workload.spec.selector) });
+  const failure = workload.status?.conditions?.find((condition) => condition.type === "ReplicaFailure")?.message;
+  return { kind, name, pods, failure };
+}
+
+function selectorText({ matchLabels = {}, matchExpressions = [] }: Wire<V1LabelSelector>): string {
+  const expressions = matchExpressions.map(({ key, operator, values }) =>
+    values?.length ? `${key} ${operator.toLowerCase()} (${values})` : `${operator === "Exists" ? "" : "!"}${key}`,
+  );
+  return [...Object.entries(matchLabels).map(([key, value]) => `${key}=${value}`), ...expressions].join(",");
 }

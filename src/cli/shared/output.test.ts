@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { renderTable } from "./table.ts";
+import { renderTable } from "./output.ts";
 
 test("columns line up, and empty cells keep their place", () => {
   expect(renderTable(["NAME", "PODS"], [["a-long-name", "2"], ["", "10"], ["b"]])).toBe(
