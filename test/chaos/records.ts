@@ -25,7 +25,8 @@ export class RecordWatch {
   /** False until a damaged record has been rebuilt. */
   isValid(uid: string): boolean {
     const path = this.#pathOf(uid);
-    return existsSync(path) && decodeRecord(readFileSync(path)).kind === "good";
+    const decoded = existsSync(path) ? decodeRecord(readFileSync(path)) : undefined;
+    return decoded?.kind === "good" && decoded.record.claim.grants.length > 0;
   }
 
   check(): void {
