@@ -1,5 +1,4 @@
 import { destination, pino, stdTimeFunctions } from "pino";
-import { Registry } from "prom-client";
 import manifest from "../../package.json" with { type: "json" };
 import { ApiClient } from "../kube/api-client.ts";
 import { ClusterCache } from "../kube/cluster-cache.ts";
@@ -10,10 +9,10 @@ import { loadConfig } from "./config/load.ts";
 import type { AgentContext } from "./context.ts";
 import { Lifetime } from "./lifetime.ts";
 import { manage } from "./manage/manage.ts";
-import { addApiMetrics, addProcessMetrics } from "./metrics.ts";
-import { observe } from "./observe.ts";
+import { addApiMetrics, addProcessMetrics, Metrics } from "./metrics.ts";
 import type { AgentOptions } from "./options.ts";
 import { Probes } from "./probes.ts";
+import { startReporting, startSharedParts } from "./reporting/reporting.ts";
 import { tuneV8 } from "./v8-flags.ts";
 
 /** A part that hangs must not keep the lock from a successor. Ending at any point is safe. */
@@ -39,17 +38,17 @@ export async function runAgent(options: AgentOptions): Promise<void> {
   log.info({ version: manifest.version, mode }, "starting");
   try {
     const { nodeName } = options;
-    const registry = new Registry();
-    const probes = new Probes(options.listen, options.readyFile, registry);
+    const metrics = new Metrics();
+    const probes = new Probes(options.listen, options.readyFile, metrics.registry);
     lifetime.defer(() => probes.close());
     const api = new ApiClient({ credentials, logger: log });
     lifetime.defer(() => api.close());
     const cluster = lifetime.run(new ClusterCache({ client: api, nodeName, logger: log }));
     const node = lifetime.run(new NodeWatch({ client: api, nodeName, logger: log }));
-    addProcessMetrics(registry, manifest.version);
-    addApiMetrics(registry, api, cluster);
+    addProcessMetrics(metrics, manifest.version);
+    addApiMetrics(metrics, api, cluster);
 
-    const context: AgentContext = { options, configFile, lifetime, log, api, cluster, node, registry, probes };
+    const context: AgentContext = { options, configFile, lifetime, log, api, cluster, node, metrics, probes };
     await (mode === "observe" ? observe(context) : manage(context));
     await lifetime.ended;
   } catch (error) {
@@ -71,4 +70,11 @@ function createLogger({ logLevel, nodeName }: AgentOptions): Logger {
     // Written at once, so the lines before a kill are not lost.
     destination({ sync: true }),
   );
+}
+
+/** Shows every driver's claims. It takes no lock and writes nothing on the node. */
+async function observe(context: AgentContext): Promise<void> {
+  await context.probes.listen();
+  startReporting(context, await startSharedParts(context));
+  context.probes.setReady(true, "observing");
 }

@@ -1,10 +1,10 @@
-import type { Registry } from "prom-client";
 import type { ApiClient } from "../kube/api-client.ts";
 import type { ClusterCache } from "../kube/cluster-cache.ts";
 import type { NodeWatch } from "../kube/node-watch.ts";
 import type { Logger } from "../support/logger.ts";
 import type { ConfigFile } from "./config/load.ts";
 import type { Lifetime } from "./lifetime.ts";
+import type { Metrics } from "./metrics.ts";
 import type { AgentOptions } from "./options.ts";
 import type { Probes } from "./probes.ts";
 
@@ -17,6 +17,6 @@ export interface AgentContext {
   readonly api: ApiClient;
   readonly cluster: ClusterCache;
   readonly node: NodeWatch;
-  readonly registry: Registry;
+  readonly metrics: Metrics;
   readonly probes: Probes;
 }

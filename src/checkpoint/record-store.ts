@@ -83,6 +83,11 @@ export class RecordStore {
     return read;
   }
 
+  /** How many records a later release wrote. */
+  get newerRecords(): number {
+    return [...this.#bad.values()].filter(({ kind }) => kind === "newer").length;
+  }
+
   /** Why no record can be written, as far as that shows without a write. */
   writeObstacle(): string | undefined {
     return whyUnwritable(this.stateDir, this.#directory);

@@ -63,7 +63,7 @@ export function addCordonCommands(program: Command): void {
       .description(description)
       .addOption(nodeFlags.stateDir())
       .action(async ({ stateDir }: { stateDir: string }) => {
-        const { setCordon } = await import("../agent/cordon.ts");
+        const { setCordon } = await import("../agent/control.ts");
         console.log(await setCordon(stateDir, cordoned));
       });
   }

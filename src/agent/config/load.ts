@@ -1,11 +1,14 @@
 import { closeSync, openSync, readSync } from "node:fs";
+import { distance } from "fastest-levenshtein";
 import { loadAll } from "js-yaml";
+import * as z from "zod";
 import { messageOf, NodeallocError } from "../../support/errors.ts";
+import { clip, quote } from "../../support/safe-text.ts";
 import { decodeText } from "../../support/text.ts";
-import { explainIssues } from "./explain.ts";
 import { type Config, configSchema } from "./schema.ts";
 
 type Mapping = Record<string, unknown>;
+type Path = readonly PropertyKey[];
 export type Labels = Readonly<Record<string, string>>;
 
 /** A file that has passed its checks, for any node. */
@@ -20,6 +23,7 @@ export interface ConfigFile {
 const MAX_BYTES = 1024 * 1024;
 /** Aliases can make a small file expand without bound. */
 const MAX_EXPANDED = { values: 100_000, characters: 2 * MAX_BYTES };
+const MAX_EXPLAINED = 20;
 
 export function loadConfig(path: string | undefined): ConfigFile {
   if (path === undefined) return parseConfig(Buffer.alloc(0), "the default configuration");
@@ -109,4 +113,53 @@ function merge(base: Mapping, over: Mapping): Mapping {
     return [key, isMapping(under) && isMapping(value) ? merge(under, value) : value];
   });
   return { ...base, ...Object.fromEntries(laid) };
+}
+
+/** One line for each of the first faults: the key, its value and what was expected. */
+function explainIssues(issues: readonly z.core.$ZodIssue[], document: unknown): string[] {
+  const faults = issues.flatMap((issue) =>
+    issue.code === "unrecognized_keys"
+      ? issue.keys.map((key) => () => explainUnknownKey(issue.path, key))
+      : [() => explainValue(issue, document)],
+  );
+  const rest = faults.length - MAX_EXPLAINED;
+  const lines = faults.slice(0, MAX_EXPLAINED).map((explain) => clip(explain()));
+  return rest > 0 ? [...lines, `and ${rest} more faults`] : lines;
+}
+
+function explainValue({ path, message }: z.core.$ZodIssue, document: unknown): string {
+  const value = path.reduce((node, key) => (node as Record<PropertyKey, unknown> | undefined)?.[key], document);
+  const found = value === undefined ? "is missing" : `is ${quote(value)}`;
+  return `${spell(path) || "the document"} ${found}: ${message.replace(/^Invalid (input|option): /, "")}`;
+}
+
+function explainUnknownKey(path: Path, key: string): string {
+  const known = keysAt(path);
+  const gap = (candidate: string): number => distance(candidate.toLowerCase(), key.toLowerCase());
+  const [nearest] = known.toSorted((a, b) => gap(a) - gap(b));
+  const hint =
+    nearest && gap(nearest) <= Math.max(2, key.length / 3)
+      ? `did you mean ${nearest}?`
+      : `expected one of ${known.join(", ")}`;
+  return `${spell([...path, key])} is not a known key: ${hint}`;
+}
+
+interface Shape {
+  properties?: Record<string, Shape>;
+  items?: Shape;
+}
+
+function keysAt(path: Path): string[] {
+  const root = z.toJSONSchema(configSchema, { io: "input" }) as Shape;
+  const shape = path.reduce<Shape | undefined>(
+    (node, key) => (typeof key === "number" ? node?.items : node?.properties?.[String(key)]),
+    root,
+  );
+  return Object.keys(shape?.properties ?? {});
+}
+
+function spell(path: Path): string {
+  const step = (key: PropertyKey): string =>
+    typeof key === "string" && /^[\w-]{1,200}$/.test(key) ? `.${key}` : `[${quote(key)}]`;
+  return path.map(step).join("").replace(/^\./, "");
 }

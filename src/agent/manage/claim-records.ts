@@ -23,7 +23,7 @@ export interface ClaimRecordsOptions {
   readonly nodeName: string;
   readonly config: Pick<Config, "enforcement" | "checkpoint">;
   readonly devices: () => readonly Device[];
-  readonly observe: (operation: Operation, seconds: number, ok: boolean) => void;
+  readonly observe: (operation: Operation, seconds: number, failures: number) => void;
   readonly recordEvent: RecordEvent;
   readonly log: Logger;
 }
@@ -32,22 +32,12 @@ export interface ClaimRecordsOptions {
 export class ClaimRecords implements ClaimStore {
   #failure: { operation: Operation; message: string; at: number } | undefined;
   readonly #granted = new Map<string, Granted>();
-  readonly #newer = new Set<string>();
 
   constructor(private readonly options: ClaimRecordsOptions) {}
 
   /** Why a recent write failed, unless one has since shown the disk to work. */
   get writeFailure(): string | undefined {
     return this.#failure && performance.now() - this.#failure.at < FAILURE_SHOWN_MS ? this.#failure.message : undefined;
-  }
-
-  get writeObstacle(): string | undefined {
-    return this.options.store.writeObstacle();
-  }
-
-  /** Claims whose record a later release wrote. */
-  get newerRecords(): number {
-    return this.#newer.size;
   }
 
   async load(): Promise<StoredClaims> {
@@ -66,14 +56,9 @@ export class ClaimRecords implements ClaimStore {
     }
     for (const message of faults) recordEvent({ type: "Warning", reason: "CheckpointDamaged", message });
     for (const record of bad) {
-      if (record.kind === "newer") this.#newer.add(record.uid);
-      const copy =
-        record.kind === "newer"
-          ? undefined
-          : await store.setAside(record).catch((error) => `none: ${messageOf(error)}`);
-      log.error({ claimUid: record.uid, path: record.path, cause: record.cause, copy }, "a record cannot be used");
+      await this.#setAside(record);
       // A name that no claim can have is not made Unknown.
-      if (!isUid(record.uid) && copy) await store.remove(record.uid).catch(() => {});
+      if (!isUid(record.uid) && record.kind !== "newer") await store.remove(record.uid).catch(() => {});
     }
     const whole = records.filter(({ claim }) => claim.grants.length > 0);
     for (const { claim, policy } of whole) this.#granted.set(claim.uid, { claim, policy });
@@ -106,15 +91,13 @@ export class ClaimRecords implements ClaimStore {
   async remove(uid: string): Promise<void> {
     await this.#timed("remove", this.options.store.remove(uid));
     this.#granted.delete(uid);
-    this.#newer.delete(uid);
   }
 
   async hasLost(uid: string): Promise<boolean> {
-    const { store, log, recordEvent } = this.options;
+    const { store, recordEvent } = this.options;
     const bad = await store.recheck(uid);
     if (!bad) return false;
-    const copy = await store.setAside(bad).catch((error) => `none: ${messageOf(error)}`);
-    log.error({ claimUid: uid, path: bad.path, cause: bad.cause, copy }, "a record cannot be used");
+    await this.#setAside(bad);
     const message = `the record ${bad.path} cannot be used, and is written again from memory: ${bad.cause}`;
     recordEvent({ type: "Warning", reason: "CheckpointDamaged", message });
     return true;
@@ -132,6 +115,12 @@ export class ClaimRecords implements ClaimStore {
       reason: "ChangedSinceGranted",
       message: `${change} since ${count === 1 ? "1 claim was" : `${count} claims were`} granted; nothing is taken from them`,
     }));
+  }
+
+  async #setAside(bad: BadRecord): Promise<void> {
+    const { store, log } = this.options;
+    const copy = bad.kind === "newer" ? undefined : await store.setAside(bad).catch((err) => `none: ${messageOf(err)}`);
+    log.error({ claimUid: bad.uid, path: bad.path, cause: bad.cause, copy }, "a record cannot be used");
   }
 
   #policyFor(claim: ClaimInfo): ClaimRecord["policy"] {
@@ -156,17 +145,17 @@ export class ClaimRecords implements ClaimStore {
 
   async #timed(operation: Operation, work: Promise<void>): Promise<void> {
     const began = performance.now();
-    let ok = false;
+    let failures = 0;
     try {
       await work;
-      ok = true;
       // A removal succeeds on a full disk too.
       if (operation === "save" || this.#failure?.operation === "remove") this.#failure = undefined;
     } catch (error) {
+      failures++;
       this.#failure = { operation, message: messageOf(error), at: performance.now() };
       throw error;
     } finally {
-      this.options.observe(operation, (performance.now() - began) / 1000, ok);
+      this.options.observe(operation, (performance.now() - began) / 1000, failures);
     }
   }
 }

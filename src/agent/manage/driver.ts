@@ -3,14 +3,13 @@ import { SlicePublisher } from "../../kube/slice-publisher.ts";
 import { HealthService } from "../../kubelet/health-service.ts";
 import { PluginServer } from "../../kubelet/plugin-server.ts";
 import type { PluginSockets } from "../../kubelet/socket-paths.ts";
+import type { Reason } from "../../model/reasons.ts";
 import type { ConditionInput } from "../../status/inputs.ts";
 import type { Config } from "../config/schema.ts";
 import type { AgentContext } from "../context.ts";
 import { startReporting } from "../reporting/reporting.ts";
 import { ClaimStatusUpdater } from "./claim-status-updater.ts";
-import { checkpointCondition, readyCondition } from "./conditions.ts";
 import type { Core } from "./core.ts";
-import { callMetrics } from "./manage-metrics.ts";
 import { choosePublication, type Publication } from "./publication.ts";
 
 const RESCAN_MS = 10_000;
@@ -33,7 +32,7 @@ export class Driver {
     private readonly sockets: PluginSockets,
     private readonly isCordoned: () => boolean,
   ) {
-    const { options, lifetime, log, api, node, registry } = context;
+    const { options, lifetime, log, api, node, metrics } = context;
     const { manager, pods, enforcement, recordEvent } = core;
     this.#health = new HealthService(options.nodeName);
     this.#slices = lifetime.run(new SlicePublisher({ client: api, node, logger: log }));
@@ -56,7 +55,10 @@ export class Driver {
         },
       },
       health: this.#health,
-      observe: callMetrics(registry),
+      observe: metrics.operations("rpc", "method", ["prepare", "unprepare"], {
+        duration: "Time to answer kubelet.",
+        errors: "Claims answered with an error.",
+      }),
       onRegistration,
       log,
     });
@@ -65,7 +67,7 @@ export class Driver {
   async start(): Promise<void> {
     const { lifetime } = this.context;
     const { manager, enforcement, discovery, records } = this.core;
-    const reporting = startReporting(this.context, this.core, {
+    this.#statusChanged = startReporting(this.context, this.core, {
       claims: manager.reader,
       statusOf: (uid) => enforcement.statusOf(uid),
       findings: () => [...discovery.findings, ...records.changes()],
@@ -75,8 +77,6 @@ export class Driver {
         return conditions;
       },
     });
-    this.#statusChanged = () => reporting.changed();
-    lifetime.defer(() => reporting.stop());
     lifetime.defer(() => this.#plugin.stop());
 
     for (const writer of [this.#slices, this.#claimStatus]) writer.onHealthChange(this.#statusChanged);
@@ -95,7 +95,7 @@ export class Driver {
   refresh(): boolean {
     const cordoned = this.isCordoned();
     if (this.context.lifetime.signal.aborted) return cordoned;
-    const { manager, discovery, enforcement, records } = this.core;
+    const { manager, discovery, enforcement, store } = this.core;
     const [ready] = this.#conditions();
     manager.setCordoned(cordoned);
     this.context.probes.setReady(ready.ok, ready.message);
@@ -106,7 +106,7 @@ export class Driver {
       cordoned,
       enforcement: this.config.enforcement,
       nri,
-      writeObstacle: records.writeObstacle ?? enforcement.writeObstacle(),
+      writeObstacle: store.writeObstacle() ?? enforcement.writeObstacle(),
     });
     this.#slices.publish(this.#publication.devices);
     // This runs with every rescan, and an idle agent is not to rebuild its status each time.
@@ -139,7 +139,7 @@ export class Driver {
   }
 
   #conditions(): [ready: ConditionInput, ...others: ConditionInput[]] {
-    const { manager, records, enforcement } = this.core;
+    const { enforcement } = this.core;
     const { ready, reason, message } = enforcement.availability();
     const obstacle = ready ? enforcement.writeObstacle() : undefined;
     const enforcing = obstacle
@@ -151,7 +151,35 @@ export class Driver {
       { type: "SlicesPublished", ...(withheld ? { ok: false, ...withheld } : this.#slices.health) },
       { type: "EnforcementAvailable", ...enforcing },
       { type: "ClaimStatusWritten", ...this.#claimStatus.health },
-      checkpointCondition(records, manager),
+      checkpointCondition(this.core),
     ];
   }
+}
+
+function condition(type: string, ok: boolean, reason: Reason, message: string): ConditionInput {
+  return { type, ok, reason, message };
+}
+
+function readyCondition(registration: PluginServer["registration"], socket: string): ConditionInput {
+  if (!registration) {
+    const message = `Kubelet has not yet answered on ${socket}; if this lasts, check that it runs and that --kubelet-dir is its root`;
+    return condition("Ready", false, "AwaitingKubelet", message);
+  }
+  return registration.registered
+    ? condition("Ready", true, "AsExpected", "The records are restored and kubelet has registered the driver")
+    : condition("Ready", false, "RegistrationRefused", `Kubelet refused the driver: ${registration.error}`);
+}
+
+function checkpointCondition({ store, records, manager }: Core): ConditionInput {
+  const bad = (reason: Reason, message: string): ConditionInput =>
+    condition("CheckpointIntact", false, reason, message);
+  const failure = store.writeObstacle() ?? records.writeFailure;
+  if (failure) return bad("WriteFailed", failure);
+  const unknown = manager.reader.troubled().filter(({ state }) => state === "Unknown").length;
+  if (unknown > 0)
+    return bad("Rebuilding", `Claims without a valid record: ${unknown}. Nothing is granted from what they might hold`);
+  if (store.newerRecords > 0) {
+    return bad("NewerFormat", `Records written by a later release, and left untouched: ${store.newerRecords}`);
+  }
+  return condition("CheckpointIntact", true, "AsExpected", "Every claim has a valid record");
 }

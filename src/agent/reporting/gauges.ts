@@ -1,11 +1,11 @@
 // The state of the node as metrics. No label names a pod or a claim.
 
-import { Gauge, type Registry } from "prom-client";
 import { FINDINGS } from "../../model/reasons.ts";
 import { FLAG_REASONS } from "../../status/flags.ts";
 import { freeOf } from "../../status/node-devices.ts";
 import type { Report } from "../../status/report.ts";
 import { CLAIM_STATES, DEVICE_STATES } from "../../status/states.ts";
+import type { Metrics, Sample } from "../metrics.ts";
 
 export interface GaugeSources {
   /** `undefined` until the sources have been read: no series is better than a false zero. */
@@ -14,29 +14,14 @@ export interface GaugeSources {
   omittedEntries(): number;
 }
 
-type Sample = readonly [labels: Record<string, string>, value: number | bigint | boolean];
-
 const countOf = <T>(items: readonly T[], test: (item: T) => unknown) => items.filter(test).length;
 
-/** Returns a function that takes the gauges out of `registry` again. */
-export function registerGauges(registry: Registry, sources: GaugeSources): () => void {
-  const names: string[] = [];
-  function gauge(suffix: string, help: string, labelNames: string[], samples: (report: Report) => Sample[]): void {
-    const name = `nodealloc_${suffix}`;
-    names.push(name);
-    new Gauge({
-      name,
-      help,
-      labelNames,
-      registers: [registry],
-      collect() {
-        this.reset();
-        const report = sources.report();
-        if (!report) this.remove({});
-        for (const [labels, value] of report ? samples(report) : []) this.set(labels, Number(value));
-      },
+export function addGauges(metrics: Metrics, sources: GaugeSources): void {
+  const gauge = (name: string, help: string, labelNames: string[], read: (report: Report) => Sample[]): void =>
+    metrics.add(`nodealloc_${name}`, help, labelNames, () => {
+      const report = sources.report();
+      return report ? read(report) : [];
     });
-  }
 
   gauge(
     "device_capacity",
@@ -47,45 +32,39 @@ export function registerGauges(registry: Registry, sources: GaugeSources): () =>
   gauge("devices", "Devices of each DRA driver, by state.", ["driver", "state"], ({ devices }) =>
     [...new Set(devices.map((device) => device.driver))].flatMap((driver) =>
       DEVICE_STATES.map(
-        (state): Sample => [{ driver, state }, countOf(devices, (d) => d.driver === driver && d.state === state)],
+        (state): Sample => [driver, state, countOf(devices, (d) => d.driver === driver && d.state === state)],
       ),
     ),
   );
   gauge("claims", "Claims of all DRA drivers, by state.", ["state"], ({ claims }) =>
-    CLAIM_STATES.map((state) => [{ state }, countOf(claims, (claim) => claim.state === state)]),
+    CLAIM_STATES.map((state) => [state, countOf(claims, (claim) => claim.state === state)]),
   );
   gauge("claims_unenforced", "Claims whose limits the kernel does not confirm.", [], ({ claims }) => [
-    [{}, countOf(claims, (claim) => claim.enforcement?.enforced === false)],
+    [countOf(claims, (claim) => claim.enforcement?.enforced === false)],
   ]);
   gauge("flagged_claims", "Claims on which kubelet's accounting is wrong, by reason.", ["reason"], ({ claims }) =>
-    FLAG_REASONS.map((reason) => [{ reason }, countOf(claims, (c) => c.problems?.some((p) => p.reason === reason))]),
+    FLAG_REASONS.map((reason) => [reason, countOf(claims, (c) => c.problems?.some((p) => p.reason === reason))]),
   );
   gauge("findings", "The NodeAllocation's findings, by reason.", ["reason"], ({ findings = [] }) =>
     [...new Set([...Object.keys(FINDINGS), ...findings.map(({ reason }) => reason)])].map((reason) => [
-      { reason },
+      reason,
       countOf(findings, (finding) => finding.reason === reason),
     ]),
   );
   gauge("condition", "1 if the NodeAllocation's condition is True, else 0.", ["type"], ({ conditions }) =>
-    conditions.map(({ type, status }) => [{ type }, status === "True"]),
+    conditions.map(({ type, status }) => [type, status === "True"]),
   );
   gauge("kubelet_source_healthy", "0 if a source of kubelet's state exists and cannot be read.", ["source"], (report) =>
     Object.entries(report.kubelet).map(([source, { health }]) => [
-      { source },
+      source,
       health === "Healthy" || health === "Missing",
     ]),
   );
-  gauge("problems", "The PROBLEMS column of the NodeAllocation.", [], ({ summary }) => [[{}, summary.problems]]);
-  gauge("status_write_healthy", "0 while the NodeAllocation cannot be written.", [], () => [
-    [{}, sources.writeHealthy()],
-  ]);
+  gauge("problems", "The PROBLEMS column of the NodeAllocation.", [], ({ summary }) => [[summary.problems]]);
+  gauge("status_write_healthy", "0 while the NodeAllocation cannot be written.", [], () => [[sources.writeHealthy()]]);
   gauge("status_omitted_entries", "Entries left out of the NodeAllocation for size.", [], () => [
-    [{}, sources.omittedEntries()],
+    [sources.omittedEntries()],
   ]);
-
-  return () => {
-    for (const name of names) registry.removeSingleMetric(name);
-  };
 }
 
 function capacitySamples({ devices }: Report): Sample[] {
@@ -93,9 +72,7 @@ function capacitySamples({ devices }: Report): Sample[] {
     Object.entries(figures).flatMap(([capacity, of]) => {
       const { total, systemReserved, allocatable, allocated } = of;
       const values = { total, system_reserved: systemReserved, allocatable, allocated, free: freeOf(of) };
-      return Object.entries(values).map(
-        ([figure, value]): Sample => [{ driver, pool, device, capacity, figure }, value],
-      );
+      return Object.entries(values).map(([figure, value]): Sample => [driver, pool, device, capacity, figure, value]);
     }),
   );
 }

@@ -1,15 +1,19 @@
 // Follows kubelet's three state files and its pod-resources socket. It only ever reads.
 
 import { type FSWatcher, watch } from "node:fs";
-import { basename } from "node:path";
+import { stat } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { status } from "@grpc/grpc-js";
+import { readPodResources } from "../../kubelet/pod-resources.ts";
 import type { KubeletClaim, ReadKubeletClaims } from "../../model/kubelet-claim.ts";
 import type { DraClaim } from "../../state-files/reading.ts";
-import type { KubeletSources, Source } from "../../status/inputs.ts";
+import type { DevicePluginState, KubeletSources, Source } from "../../status/inputs.ts";
+import { hasCode, messageOf } from "../../support/errors.ts";
 import { Listeners } from "../../support/listeners.ts";
 import type { Logger } from "../../support/logger.ts";
 import { DRIVER } from "../../support/names.ts";
 import { WorkQueue } from "../../support/work-queue.ts";
-import { DevicePluginSource } from "./device-plugin-source.ts";
 import { StateFileSource } from "./state-file-source.ts";
 
 /** Kubelet rewrites a whole file twice for each pod, so a burst is read twice a second and no more. */
@@ -137,4 +141,40 @@ function ourPartOf({ uid, namespace, name, podUids, drivers, devices }: DraClaim
   if (drivers.length > 0 && !drivers.includes(DRIVER)) return [];
   const ours = devices.filter((device) => device.driver === DRIVER).map((device) => device.name);
   return [{ uid, namespace, name, podUids, devices: ours }];
+}
+
+/** What kubelet's pod-resources socket last said of device plugins. */
+class DevicePluginSource {
+  readonly path: string;
+  source: Source<DevicePluginState>;
+
+  constructor(
+    kubeletDir: string,
+    private readonly signal: AbortSignal,
+  ) {
+    this.path = join(kubeletDir, "pod-resources", "kubelet.sock");
+    this.source = { health: "Unreadable", message: `${this.path} has not been read yet` };
+  }
+
+  /** Never throws. */
+  async read(): Promise<void> {
+    try {
+      await stat(this.path);
+      const state = await readPodResources(this.path, this.signal);
+      const source = { health: "Healthy", content: { state } } as const;
+      if (!isDeepStrictEqual(source, this.source)) this.source = source;
+    } catch (error) {
+      if (this.signal.aborted) return;
+      const { content } = this.source;
+      this.source = hasCode(error, "ENOENT")
+        ? { health: "Missing", message: `${this.path} does not exist` }
+        : { health: "Unreadable", message: `${this.path}: ${causeOf(error)}`, ...(content && { content }) };
+    }
+  }
+}
+
+/** gRPC's own messages hold times, which would change the status at each retry. */
+function causeOf(error: unknown): string {
+  const code = (error as { code?: unknown }).code;
+  return typeof code === "number" ? `the call to kubelet failed with ${status[code]}` : messageOf(error);
 }

@@ -1,5 +1,6 @@
 // Keeps the NodeAllocation, the flags' Events and the state gauges in step with the node, in both modes.
 
+import { EventRecorder } from "../../kube/event-recorder.ts";
 import type { Health } from "../../kube/health.ts";
 import { NodeAllocationWriter } from "../../kube/node-allocation-writer.ts";
 import type { ClaimReader } from "../../model/claim-reader.ts";
@@ -13,8 +14,9 @@ import type { Logger } from "../../support/logger.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { WorkQueue } from "../../support/work-queue.ts";
 import type { AgentContext } from "../context.ts";
-import { registerGauges } from "./gauges.ts";
-import type { SharedParts } from "./shared-parts.ts";
+import { addGauges } from "./gauges.ts";
+import { createKubeletMirror, type KubeletMirror } from "./kubelet-mirror.ts";
+import { SliceWatch } from "./published-devices.ts";
 
 /** How long the first write waits for the sources, so that a restart does not blank the object. */
 const WARM_UP_MS = 10_000;
@@ -26,25 +28,45 @@ const PASSING_STATES = ["Pending", "Reserved", "Preparing", "Prepared"];
 
 const STOPPED: ConditionInput = { type: "Ready", ok: false, reason: "Stopped", message: "The agent has stopped." };
 
+/** What the reporting needs in both modes, and shares with the core in one. */
+export interface SharedParts {
+  readonly recordEvent: RecordEvent;
+  readonly mirror: KubeletMirror;
+  readonly slices: SliceWatch;
+}
+
+export async function startSharedParts(context: AgentContext): Promise<SharedParts> {
+  const { options, lifetime, log, api, node, metrics } = context;
+  const events = lifetime.run(new EventRecorder({ client: api, node, logger: log }));
+  metrics.add(
+    "nodealloc_events_dropped_total",
+    "Events that found no room, or were refused.",
+    [],
+    () => events.dropped,
+  );
+  const mirror = createKubeletMirror({ kubeletDir: options.kubeletDir, log });
+  lifetime.defer(() => mirror.stop());
+  const slices = lifetime.run(new SliceWatch({ client: api, nodeName: options.nodeName, logger: log }));
+  await mirror.start();
+  return { recordEvent: events.recordEvent, mirror, slices };
+}
+
 /** What only an agent that grants can tell. */
 interface Granting extends Managed {
   readonly claims: ClaimReader;
   conditions(): readonly ConditionInput[];
 }
 
-export interface Reporting {
-  /** For changes to `conditions`, statuses and findings. The other sources are subscribed to. Cheap. */
-  changed(): void;
-  /** Writes the status once more, with `Ready` False. */
-  stop(): Promise<void>;
-}
-
+/**
+ * Returns what to call when `managed`'s conditions, statuses or findings change, which is cheap. The other sources are
+ * subscribed to. When the agent stops, the status is written once more, with `Ready` False.
+ */
 export function startReporting(
   context: AgentContext,
   { recordEvent, mirror, slices }: SharedParts,
   managed?: Granting,
-): Reporting {
-  const { options, configFile, api: client, cluster, node, log: logger, registry } = context;
+): () => void {
+  const { options, configFile, api: client, cluster, node, log: logger, metrics, lifetime } = context;
   const { nodeName } = options;
   const assessor = new Assessor(configFile.base.mirror.gracePeriod);
   let report: Report | undefined;
@@ -121,26 +143,24 @@ export function startReporting(
     mirror.subscribe(changed),
     slices.subscribe(changed),
     managed?.claims.subscribe(changed),
-    registerGauges(registry, {
-      report: currentReport,
-      writeHealthy: () => writer.health.ok,
-      omittedEntries: () => Object.values(built?.omitted ?? {}).reduce((sum, count) => sum + count, 0),
-    }),
   ];
+  addGauges(metrics, {
+    report: currentReport,
+    writeHealthy: () => writer.health.ok,
+    omittedEntries: () => Object.values(built?.omitted ?? {}).reduce((sum, count) => sum + count, 0),
+  });
   writer.start();
 
-  return {
-    changed,
-    async stop() {
-      stopped = true;
-      clearTimeout(warmUp);
-      changed();
-      await writer.flush(AbortSignal.timeout(LAST_WRITE_MS));
-      for (const unsubscribe of subscriptions) unsubscribe?.();
-      writer.stop();
-      await Promise.all([assessment.stop(), due.stop()]);
-    },
-  };
+  lifetime.defer(async () => {
+    stopped = true;
+    clearTimeout(warmUp);
+    changed();
+    await writer.flush(AbortSignal.timeout(LAST_WRITE_MS));
+    for (const unsubscribe of subscriptions) unsubscribe?.();
+    writer.stop();
+    await Promise.all([assessment.stop(), due.stop()]);
+  });
+  return changed;
 }
 
 /** A claim passes through these states within a second or two of its pod's start or end. */

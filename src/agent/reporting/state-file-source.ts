@@ -1,13 +1,23 @@
+import { once } from "node:events";
 import { stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { Worker } from "node:worker_threads";
 import { loadStateBytes } from "../../state-files/load.ts";
-import { FILE_NAMES, type Readable, type Reading, type State, type StateOf } from "../../state-files/reading.ts";
+import { readStateFile } from "../../state-files/read.ts";
+import {
+  FILE_NAMES,
+  type Readable,
+  type Reading,
+  type State,
+  type StateKind,
+  type StateOf,
+} from "../../state-files/reading.ts";
 import { tableFaults } from "../../state-files/verify/memory-tables.ts";
 import type { Source } from "../../status/inputs.ts";
 import { sortedBy } from "../../status/stable-form.ts";
 import { hasCode, messageOf } from "../../support/errors.ts";
-import { readWithoutStalling } from "./read-in-thread.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 /** Kubelet writes its claims in a new order each time, also for a pod that has none. */
 function inOrder(state: State): State {
@@ -76,4 +86,22 @@ export class StateFileSource<Kind extends "dra" | "memory" | "cpu"> {
     const { content } = this.source;
     this.source = { health, message: `${this.path}: ${cause}`, ...(content && { content }) };
   }
+}
+
+/** About 250 claims, which hold the event loop for some 30 ms. A thread costs more than that to start. */
+const MOST_ON_THE_LOOP = 128 * 1024;
+
+async function readWithoutStalling<Kind extends StateKind>(bytes: Buffer, kind: Kind): Promise<Reading<StateOf<Kind>>> {
+  if (bytes.length <= MOST_ON_THE_LOOP) return readStateFile(bytes, kind);
+  // A node that is out of threads is better served late than not at all.
+  return readInThread(bytes, kind).catch(() => readStateFile(bytes, kind));
+}
+
+async function readInThread<Kind extends StateKind>(bytes: Buffer, kind: Kind): Promise<Reading<StateOf<Kind>>> {
+  // The build puts it beside the bundle.
+  const worker = new Worker(join(__dirname, "reader-thread.js"), { workerData: { bytes, kind } });
+  // V8 resets one of the flags whenever it sets up a new heap.
+  worker.once("online", tuneV8);
+  const [reading] = await once(worker, "message");
+  return reading;
 }
