@@ -65,7 +65,7 @@ function checkEarlierPodsHaveStopped(state: NodeState, entry: Entry | undefined,
 
 /** `replaced` is the same claim's earlier allocation, whose capacity it may reuse. */
 function checkNewGrant(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | undefined): void {
-  if (state.cordoned) {
+  if (state.ports.isCordoned()) {
     throw new NodeallocError("unavailable", `the agent on ${state.ports.nodeName} is cordoned and takes no new claims`);
   }
   if (!replaced && state.cache.heldCount >= MAX_CLAIMS) {

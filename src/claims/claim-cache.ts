@@ -7,16 +7,14 @@ import type { Entry, HeldEntry, UnknownEntry } from "./claim-state.ts";
 
 /** One entry for each claim, by UID, name and pod. It keeps the ledger in step. */
 export class ClaimCache {
+  readonly ledger = new Ledger();
   readonly #entries = new Map<string, Entry>();
   readonly #byName = new SetIndex<Entry>();
   readonly #byPod = new SetIndex<HeldEntry>();
   readonly #held = new Set<HeldEntry>();
   readonly #unknown = new Set<UnknownEntry>();
 
-  constructor(
-    private readonly ledger: Ledger,
-    private readonly changed: (uid: string) => void,
-  ) {}
+  constructor(private readonly changed: (uid: string) => void) {}
 
   get heldCount(): number {
     return this.#held.size;
@@ -96,7 +94,7 @@ function sum(base: Readonly<Amounts>, amounts: Readonly<Amounts>, sign: bigint):
 }
 
 /** Who holds how much of each device. Never stored: it follows from the claims. */
-export class Ledger {
+class Ledger {
   readonly #holders = new SetIndex<ClaimInfo>();
   readonly #allocated = new Map<string, Readonly<Amounts>>();
 

@@ -73,10 +73,6 @@ export class ClaimManager {
     for (const key of this.#queue.failures().keys()) void this.#queue.run(key);
   }
 
-  setCordoned(cordoned: boolean): void {
-    this.#state.cordoned = cordoned;
-  }
-
   /** Needs no API server. */
   async start(): Promise<void> {
     const { cluster, pods } = this.ports;

@@ -4,13 +4,13 @@ import type { Allocations } from "../model/resource.ts";
 import { Liveness } from "../pods/liveness.ts";
 import { KeyedLock } from "../support/keyed-lock.ts";
 import { qualifiedName } from "../support/names.ts";
-import { ClaimCache, Ledger } from "./claim-cache.ts";
+import { ClaimCache } from "./claim-cache.ts";
 import type { DeviceTrace, Ports } from "./ports.ts";
 
 /** What the parts of the core share. Nothing outside this folder sees it. */
 export class NodeState {
-  readonly ledger = new Ledger();
-  readonly cache = new ClaimCache(this.ledger, (uid) => this.announce(uid));
+  readonly cache = new ClaimCache((uid) => this.announce(uid));
+  readonly ledger = this.cache.ledger;
   /** Held for every change to a claim, by UID. Tasks do local I/O only, so nothing can hold up an unprepare. */
   readonly lock = new KeyedLock();
   readonly pods: Liveness;
@@ -18,7 +18,6 @@ export class NodeState {
   readonly counters = { rebuilt: 0, evicted: 0, orphansReleased: 0 };
   /** Claims without a record that pods used at the start, until each has been read. Absent until pods are listed. */
   unread: Set<string> | undefined;
-  cordoned = false;
   readonly #listeners = new Set<(uid?: string) => void>();
 
   constructor(readonly ports: Ports) {

@@ -15,6 +15,7 @@ export interface Ports {
   readonly nodeName: string;
   readonly enforcement: EnforcementMode;
   readonly orphanGraceMs: number;
+  readonly isCordoned: () => boolean;
   readonly resources: readonly Resource[];
   readonly cluster: Cluster;
   readonly store: ClaimStore;

@@ -12,18 +12,12 @@ import { markRead, markUnknown } from "./lost-records.ts";
 import type { NodeState } from "./node-state.ts";
 
 /** `wait`: the step depends on whether a pod already runs on the claim, and the runtime cannot be asked now. */
-type Step = { readonly kind: "wait" } | MarkStale | Commit;
-
-interface MarkStale {
-  readonly kind: "markStale";
-  readonly uid: string;
-  readonly why: Finding;
-}
+type Step =
+  Commit | { readonly kind: "wait" } | { readonly kind: "markStale"; readonly uid: string; readonly why: Finding };
 
 interface Commit {
   /** `prePrepare` is only a head start on kubelet's call, which does the same work if this fails. */
   readonly kind: "commit" | "prePrepare";
-  readonly uid: string;
   readonly view: ClaimView;
   readonly users: readonly PodUse[];
 }
@@ -63,7 +57,14 @@ export async function reconcile(state: NodeState, name: ObjectName, signal: Abor
   }
   if (step?.kind === "wait") return false;
   if (step?.kind !== "commit") markRead(state, name);
-  return step !== undefined && takeStep(state, step, hasChanged, signal);
+  if (!step) return false;
+  if (step.kind !== "markStale") return takeCommit(state, step, hasChanged, signal);
+  const { uid, why } = step;
+  await state.lock.run([uid], async () => {
+    const held = cache.getHeld(uid);
+    if (held && !hasChanged()) await (isEvictable(state, held) ? remove(state, held) : markStale(state, held, why));
+  });
+  return true;
 }
 
 /** The next thing to do so that the records under `name` agree with `view`, the claim that bears the name now. */
@@ -76,19 +77,18 @@ function nextStep(state: NodeState, name: ObjectName, view: ClaimView | null): S
   }
   if (!view || ourDevices(view).length === 0) return undefined;
 
-  const { uid } = view;
-  const entry = state.cache.get(uid);
+  const entry = state.cache.get(view.uid);
   const pods = watchedUsers(state, view).filter((pod) => deservesRecord(state, entry, pod));
   if (pods.length === 0) return undefined;
   const users = pods.map((pod) => podUse(pod, view));
   if (entry?.info) {
     const isCurrent = isUsable(entry) && sameAllocation(entry.info, view);
     const hasPods = isCurrent && isDeepStrictEqual(mergePods(state, view, entry.info.pods, users), entry.info.pods);
-    return hasPods ? undefined : { kind: "commit", uid, view, users };
+    return hasPods ? undefined : { kind: "commit", view, users };
   }
   if (pods.some((pod) => state.pods.isUnknown(pod.uid))) return { kind: "wait" };
   const isNew = entry?.state !== "Unknown" && pods.every((pod) => state.pods.isGone(pod.uid));
-  return { kind: isNew ? "prePrepare" : "commit", uid, view, users };
+  return { kind: isNew ? "prePrepare" : "commit", view, users };
 }
 
 /** A pod on its way out has probably been unprepared already, so it takes more than the watch to bring it back. */
@@ -109,38 +109,25 @@ function needsLiveRead(step: Step): boolean {
   return step.users.some(({ uid }) => uid !== step.view.ownerPodUid);
 }
 
-async function takeStep(
-  state: NodeState,
-  step: MarkStale | Commit,
-  hasChanged: () => boolean,
-  signal: AbortSignal,
-): Promise<boolean> {
+async function takeCommit(state: NodeState, step: Commit, isOld: () => boolean, signal: AbortSignal): Promise<boolean> {
   const { cache, lock, ports } = state;
+  const { kind, view, users } = step;
   try {
-    await lock.run([step.uid], async () => {
-      if (hasChanged()) return;
-      const held = cache.getHeld(step.uid);
-      if (step.kind === "markStale") {
-        if (held) await (isEvictable(state, held) ? remove(state, held) : markStale(state, held, step.why));
-        return;
-      }
-      if (step.kind === "commit" && !held) markUnknown(state, step.view, step.users);
-      markRead(state, step.view);
-      await commit(state, step.view, step.users);
-      ports.log.debug(
-        state.about(step.view),
-        step.kind === "commit" ? "updated a claim's record" : "pre-prepared a claim",
-      );
+    await lock.run([view.uid], async () => {
+      if (isOld()) return;
+      if (kind === "commit" && !cache.getHeld(view.uid)) markUnknown(state, view, users);
+      markRead(state, view);
+      await commit(state, view, users);
+      ports.log.debug(state.about(view), kind === "commit" ? "updated a claim's record" : "pre-prepared a claim");
     });
     return true;
   } catch (error) {
-    if (step.kind === "markStale") throw error;
-    if (step.kind === "prePrepare") {
-      ports.log.debug({ ...state.about(step.view), cause: messageOf(error) }, "cannot pre-prepare a claim");
+    if (kind === "prePrepare") {
+      ports.log.debug({ ...state.about(view), cause: messageOf(error) }, "cannot pre-prepare a claim");
       return false;
     }
-    if (error instanceof Shortage && (await makeRoom(state, error.devices, step.uid, signal))) return true;
-    await lock.run([step.uid], () => reportNotAdmitted(state, step, error));
+    if (error instanceof Shortage && (await makeRoom(state, error.devices, view.uid, signal))) return true;
+    await lock.run([view.uid], () => reportNotAdmitted(state, step, error));
     throw error;
   }
 }
@@ -152,8 +139,8 @@ function isUnwanted({ pods }: NodeState, entry: Entry): boolean {
 }
 
 /** Kubelet is not asking, so it will show the pod's owner no error; we must. */
-async function reportNotAdmitted(state: NodeState, { uid, view, users }: Commit, error: unknown): Promise<void> {
-  const held = state.cache.getHeld(uid);
+async function reportNotAdmitted(state: NodeState, { view, users }: Commit, error: unknown): Promise<void> {
+  const held = state.cache.getHeld(view.uid);
   if (!held || sameAllocation(held.info, view)) return;
   const message = `claim ${view.name} was allocated again and cannot be admitted yet: ${messageOf(error)}`;
   await markStale(state, held, { reason: "AllocationChanged", message });

@@ -11,19 +11,17 @@ import { Registration } from "../generated/registration_pb.ts";
 import { grpcDefinition } from "../support/grpc.ts";
 import { silentLogger } from "../support/logger.ts";
 import { MAX_CLAIMS_PER_CALL } from "./dra-service.ts";
-import { HealthService } from "./health-service.ts";
 import { MAX_MESSAGE_BYTES, PluginServer } from "./plugin-server.ts";
 import { pluginSockets } from "./socket-paths.ts";
 
 async function serve(prepare = async (_claim, _signal) => ({})) {
   const root = mkdtempSync(join(tmpdir(), "na-"));
   const sockets = pluginSockets(root);
-  const health = new HealthService("node-a");
   const handler = { prepare, unprepare: async () => {} };
   const server = new PluginServer({
     sockets,
     handler,
-    health,
+    nodeName: "node-a",
     observe: () => {},
     onRegistration: () => {},
     log: silentLogger,
@@ -47,7 +45,7 @@ async function serve(prepare = async (_claim, _signal) => ({})) {
     const client = dial(service, service === Registration ? sockets.registration : sockets.dra);
     return promisify(client[method].bind(client))(...args);
   };
-  return { server, sockets, health, dial, call };
+  return { server, sockets, health: server.health, dial, call };
 }
 
 const claim = (uid: string) => ({ uid, namespace: "team", name: `claim-${uid}` });

@@ -42,6 +42,7 @@ export class Machine {
   guarantees = new Guarantees();
   readonly events: Event[] = [];
   devices = [device("d0"), device("d1")];
+  cordoned = false;
   kubeletFile: () => KubeletClaim[] | undefined = () => [];
 
   constructor(readonly mode: EnforcementMode) {}
@@ -100,6 +101,7 @@ export class AgentProcess {
     const ports: Ports = {
       nodeName: NODE,
       enforcement: machine.mode,
+      isCordoned: () => machine.cordoned,
       orphanGraceMs: GRACE_MS,
       resources,
       cluster: this.cluster,

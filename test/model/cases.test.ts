@@ -534,7 +534,7 @@ describe("a failing disk", () => {
 describe("an operator", () => {
   test("cordons: new claims are refused, and those held are prepared and unprepared", async () => {
     const pod = await run("d0", 1n);
-    world.agent.manager.setCordoned(true);
+    world.machine.cordoned = true;
     const calls = [prepare(api().schedule("d0", 1n)), prepare(pod)];
     await world.settle();
     runtime().stopSandbox(pod.uid);

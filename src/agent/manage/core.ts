@@ -8,6 +8,7 @@ import { systemClock } from "../../support/clock.ts";
 import { DRIVER } from "../../support/names.ts";
 import type { Config } from "../config/schema.ts";
 import type { AgentContext } from "../context.ts";
+import { hasCordonFile } from "../control.ts";
 import type { Metrics, Sample } from "../metrics.ts";
 import { type SharedParts, startSharedParts } from "../reporting/reporting.ts";
 import { createResources } from "../resources.ts";
@@ -21,10 +22,11 @@ export interface Core extends SharedParts {
   readonly records: ClaimRecords;
   readonly discovery: Discovery;
   readonly enforcement: Enforcement;
+  readonly isCordoned: () => boolean;
 }
 
 /** Gives the claim cache its ports, restores it and starts enforcing. Nothing here waits for the API server. */
-export async function startCore(context: AgentContext, config: Config, cordoned: boolean): Promise<Core> {
+export async function startCore(context: AgentContext, config: Config): Promise<Core> {
   const { options, lifetime, log, cluster, metrics } = context;
   const { nodeName, stateDir, cdiDir, nriSocket } = options;
   const shared = await startSharedParts(context);
@@ -37,6 +39,7 @@ export async function startCore(context: AgentContext, config: Config, cordoned:
     recordEvent,
     log,
   });
+  const isCordoned = (): boolean => config.cordoned || hasCordonFile(stateDir);
   const discovery = new Discovery(resources, log);
   const pods = new PodTable();
   const nriDuration = metrics.duration("nri", "Time to answer an event of the container runtime.");
@@ -68,6 +71,7 @@ export async function startCore(context: AgentContext, config: Config, cordoned:
   const manager = new ClaimManager({
     nodeName,
     enforcement: config.enforcement,
+    isCordoned,
     orphanGraceMs: config.orphans.gracePeriod,
     resources,
     cluster,
@@ -79,14 +83,13 @@ export async function startCore(context: AgentContext, config: Config, cordoned:
     recordEvent,
     log,
   });
-  const core = { ...shared, manager, pods, store, records, discovery, enforcement };
+  const core = { ...shared, manager, pods, store, records, discovery, enforcement, isCordoned };
   addRecoveryMetrics(metrics, core);
   if (config.metrics.perClaim) addClaimMetrics(metrics, core);
 
   await manager.restore(await records.load());
   await discovery.scan(manager.allocations());
   manager.setDevices(discovery.devices);
-  manager.setCordoned(cordoned);
   for (const { message } of records.changes()) log.warn({ change: message }, "the node has changed under its claims");
 
   lifetime.defer(() => enforcement.stop());

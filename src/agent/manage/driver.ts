@@ -1,6 +1,5 @@
 import { ClaimStatusWriter } from "../../kube/claim-status-writer.ts";
 import { SlicePublisher } from "../../kube/slice-publisher.ts";
-import { HealthService } from "../../kubelet/health-service.ts";
 import { PluginServer } from "../../kubelet/plugin-server.ts";
 import type { PluginSockets } from "../../kubelet/socket-paths.ts";
 import type { Reason } from "../../model/reasons.ts";
@@ -17,7 +16,6 @@ const RESCAN_MS = 10_000;
 /** Keeps kubelet, the scheduler and the NodeAllocation in step with the core. */
 export class Driver {
   readonly #plugin: PluginServer;
-  readonly #health: HealthService;
   readonly #slices: SlicePublisher;
   readonly #claimStatus: ClaimStatusWriter;
   readonly #updater: ClaimStatusUpdater;
@@ -30,11 +28,9 @@ export class Driver {
     private readonly config: Config,
     private readonly core: Core,
     private readonly sockets: PluginSockets,
-    private readonly isCordoned: () => boolean,
   ) {
     const { options, lifetime, log, api, node, metrics } = context;
     const { manager, pods, enforcement, recordEvent } = core;
-    this.#health = new HealthService(options.nodeName);
     this.#slices = lifetime.run(new SlicePublisher({ client: api, node, logger: log }));
     this.#claimStatus = lifetime.run(new ClaimStatusWriter({ client: api, logger: log }));
     this.#updater = new ClaimStatusUpdater({
@@ -54,7 +50,7 @@ export class Driver {
           return manager.unprepare(claim);
         },
       },
-      health: this.#health,
+      nodeName: options.nodeName,
       observe: metrics.operations("rpc", "method", ["prepare", "unprepare"], {
         duration: "Time to answer kubelet.",
         errors: "Claims answered with an error.",
@@ -93,11 +89,10 @@ export class Driver {
 
   /** Works out readiness and what to publish afresh. Returns whether the agent is cordoned. */
   refresh(): boolean {
-    const cordoned = this.isCordoned();
+    const cordoned = this.core.isCordoned();
     if (this.context.lifetime.signal.aborted) return cordoned;
-    const { manager, discovery, enforcement, store } = this.core;
+    const { discovery, enforcement, store } = this.core;
     const [ready] = this.#conditions();
-    manager.setCordoned(cordoned);
     this.context.probes.setReady(ready.ok, ready.message);
     const nri = enforcement.availability();
     this.#publication = choosePublication({
@@ -133,7 +128,7 @@ export class Driver {
   }
 
   #devicesChanged(): void {
-    this.#health.update(this.core.manager.reader.devices().map(({ device }) => device));
+    this.#plugin.health.update(this.core.manager.reader.devices().map(({ device }) => device));
     this.#updater.devicesChanged();
     this.refresh();
   }

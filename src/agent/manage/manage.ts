@@ -4,7 +4,7 @@ import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { lockState } from "../../checkpoint/state-lock.ts";
 import { pluginSockets } from "../../kubelet/socket-paths.ts";
 import type { AgentContext } from "../context.ts";
-import { controlSocket, hasCordonFile, serveControls } from "../control.ts";
+import { controlSocket, serveControls } from "../control.ts";
 import { type Core, startCore } from "./core.ts";
 import { Driver } from "./driver.ts";
 import { configForNode } from "./node-config.ts";
@@ -26,9 +26,8 @@ export async function manage(context: AgentContext): Promise<void> {
   const control = controlSocket(options.stateDir);
   await becomeActive(context);
   const config = await configForNode(context);
-  const isCordoned = (): boolean => config.cordoned || hasCordonFile(options.stateDir);
-  const core = await startCore(context, config, isCordoned());
-  const driver = new Driver(context, config, core, sockets, isCordoned);
+  const core = await startCore(context, config);
+  const driver = new Driver(context, config, core, sockets);
   await driver.start();
   startHousekeeping(context, core);
 
