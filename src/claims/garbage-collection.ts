@@ -1,10 +1,12 @@
 /** Frees what kubelet will never unprepare: reserved claims that it never asked for, and orphans. */
+
 import { isDeepStrictEqual } from "node:util";
-import { claimNamesOf, type PodView } from "../model/cluster.ts";
+import { namesClaim, type PodView } from "../model/cluster.ts";
 import { messageOf } from "../support/errors.ts";
 import { qualifiedName } from "../support/names.ts";
 import { remove } from "./checkpoint-writer.ts";
 import { type Entry, notOrphaned, orphaned, podUidsOf } from "./claim-state.ts";
+import { unrecordedClaims } from "./lost-records.ts";
 import type { NodeState } from "./node-state.ts";
 
 /** `unsure` says why the claim cannot be called an orphan, although nothing shows it in use. */
@@ -86,9 +88,9 @@ function orphanCheck(state: NodeState, signal: AbortSignal): (entry: Entry) => P
     const pods = (await podsRead).filter((pod) => !pod.finished);
     if (pods.some((pod) => podUidsOf(entry).includes(pod.uid))) return true;
     // A pod names a claim, not its UID, and the name may now be another claim's.
-    for (const [key, name] of new Map(pods.flatMap(claimNamesOf).map((each) => [qualifiedName(each), each]))) {
-      if (entry.claim.name ? key !== qualifiedName(entry.claim) : state.cache.named(name).some(({ info }) => info))
-        continue;
+    const isNamed = pods.some((pod) => namesClaim(pod, entry.claim));
+    const candidates = entry.claim.name === "" ? pods.flatMap((pod) => unrecordedClaims(state, pod)) : [];
+    for (const name of isNamed ? [entry.claim] : candidates) {
       if ((await cluster.readClaim(name, signal))?.uid === entry.claim.uid) return true;
     }
     return false;

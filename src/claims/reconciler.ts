@@ -55,9 +55,8 @@ export async function reconcile(state: NodeState, name: ObjectName, signal: Abor
     if (hasChanged()) return true;
     step = nextStep(state, name, view);
   }
-  if (step?.kind === "wait") return false;
-  if (step?.kind !== "commit") markRead(state, name);
-  if (!step) return false;
+  if (!step) markRead(state, name);
+  if (!step || step.kind === "wait") return false;
   if (step.kind !== "markStale") return takeCommit(state, step, hasChanged, signal);
   const { uid, why } = step;
   await state.lock.run([uid], async () => {

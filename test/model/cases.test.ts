@@ -466,6 +466,23 @@ describe("a lost record", () => {
     expect([await sweep, runtime().specs.has(claimOf(pod).uid)]).toEqual([["stray"], true]);
   });
 
+  test("is not mistaken for the record of an earlier claim of the same name", async () => {
+    const earlier = await run("d1", 1n, "x");
+    world.kubelet.restart({ loseFile: true });
+    runtime().stopSandbox(earlier.uid);
+    await forceDelete(earlier);
+    api().deleteClaim("x");
+    const pod = await run("d0", 1n, "x");
+    world.kubelet.restart({ loseFile: true });
+    world.tampered.add(claimOf(pod).uid);
+    world.machine.disk.tamper(recordPath(claimOf(pod).uid), Buffer.from("{"));
+    await restart();
+    await Promise.all([world.agent.manager.tick(), world.settle(false)]);
+    expect([reader().protectedUids().has(claimOf(pod).uid), runtime().limits.size]).toEqual([true, 1]);
+    await world.settle();
+    expect(held(pod).state).toBe("Prepared");
+  });
+
   test("nothing is swept before the claims of running pods have been read", async () => {
     const pod = await run("d0", 1n);
     world.kubelet.restart({ loseFile: true });

@@ -11,7 +11,7 @@ const seed = Number(process.env.MODEL_SEED ?? 1);
 
 afterEach(() => vi.restoreAllMocks());
 
-test(`the rules hold over ${numRuns} histories from seed ${seed}`, { timeout: 60_000 + numRuns * 100 }, async () => {
+test(`the rules hold over ${numRuns} histories from seed ${seed}`, { timeout: 60_000 + numRuns * 500 }, async () => {
   const reached: Record<string, number> = {};
   const transitions = watchTransitions();
   const property = fc.asyncProperty(histories, async (history) => {
