@@ -1,6 +1,6 @@
 // On a wire of 100M. Rates are in Mbit/s, and the bounds leave room for a busy machine.
 import { describe, expect, onTestFinished, test } from "vitest";
-import { EGRESS_LIMIT } from "../../src/resources/bandwidth/egress-limit.ts";
+import { EGRESS_LIMIT } from "../../src/resources/bandwidth/caps.ts";
 import { lab } from "./bandwidth/fixture.ts";
 import { floorClaim, NIC, Wire } from "./bandwidth/wire.ts";
 

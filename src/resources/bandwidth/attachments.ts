@@ -9,16 +9,25 @@ import { bigintAsText } from "../../support/json-values.ts";
 import { KeyedLock } from "../../support/keyed-lock.ts";
 import type { Logger } from "../../support/logger.ts";
 import { qualifiedName } from "../../support/names.ts";
-import { BYPASS_STATES } from "./bypass-check.ts";
 import { type Cap, capsOf } from "./caps.ts";
 import { type Link, readPodLinks } from "./kernel-state.ts";
 import { digest } from "./link-names.ts";
-import { isAlive, type PodNamespace, primaryLink } from "./pod-network.ts";
+import { globalAddresses, isAlive, type PodNamespace, primaryLink } from "./pod-network.ts";
 import { DIRECTIONS } from "./rate.ts";
 
 const direction = z.enum(DIRECTIONS);
 const amount = z.string().regex(/^\d+$/).transform(BigInt);
-const check = z.object({ state: z.enum(BYPASS_STATES), link: z.number(), shaped: z.number(), settled: z.boolean() });
+const check = z.object({
+  state: z.enum(["agrees", "blind", "leaking"]),
+  /** The pod's link's byte counter, read after `shaped`. */
+  link: z.number(),
+  /** The bytes that had reached our shaping. */
+  shaped: z.number(),
+  /** Nothing was queued or on its way, so any later packet must be counted on both. */
+  settled: z.boolean(),
+});
+export type BypassCheck = z.output<typeof check>;
+
 const side = z.object({
   /** Whether the link's clsact qdisc is ours to delete. */
   ownsClsact: z.boolean(),
@@ -76,7 +85,7 @@ export async function newAttachment(sandbox: Sandbox, namespace: PodNamespace, i
     link: { index: link.ifindex, name: link.ifname, mtu: link.mtu, peerIndex },
     shares: [],
     egressGrants: [],
-    addresses: link.addr_info?.flatMap(({ scope, local }) => (scope === "global" && local ? [local] : [])) ?? [],
+    addresses: globalAddresses(link),
     sides: { host: untouched(), pod: untouched() },
     heldOnHost: [],
     podLinks,

@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterEach, beforeEach, expect, test } from "vitest";
 import { silentLogger } from "../../support/logger.ts";
-import { createBandwidthResource } from "./bandwidth.ts";
+import { createBandwidthResource } from "./definition.ts";
 import { hostIfbName } from "./link-names.ts";
 import { bandwidthSettingsSchema } from "./settings.ts";
 

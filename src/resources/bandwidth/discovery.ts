@@ -1,18 +1,18 @@
-import { join } from "node:path";
+import { existsSync } from "node:fs";
+import { readdir, readFile, readlink, realpath } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
-import type { Capacity, Device, Finding, Inventory } from "../../model/device.ts";
-import { numaAttributes } from "../../model/device.ts";
+import { type Capacity, type Device, type Finding, type Inventory, numaAttributes } from "../../model/device.ts";
 import { max, min } from "../../support/arithmetic.ts";
 import { readCacheFile, writeCacheFile } from "../../support/cache-file.ts";
+import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
 import type { Logger } from "../../support/logger.ts";
 import { UNCLAIMED_SHARE, type Uplink } from "./floors/tree.ts";
 import { RESOURCE_NAME } from "./grants.ts";
-import { coversVirtualLinks, ruleFor, ruleMatches } from "./interface-rules.ts";
 import { deviceName, isHostIfbName, PROBE_IFB_NAME } from "./link-names.ts";
-import { type Nic, readNics } from "./nics.ts";
 import { formatRate } from "./rate.ts";
-import type { BandwidthSettings, InterfaceRule } from "./settings.ts";
+import { type BandwidthSettings, coversVirtualLinks, type InterfaceRule, ruleFor, ruleMatches } from "./settings.ts";
 
 const speedsSchema = z.array(z.tuple([z.string(), z.string().regex(/^\d+$/)]));
 
@@ -131,5 +131,104 @@ export class NicDiscovery {
     this.#lastSpeeds = speeds;
     if (!isDeepStrictEqual(speeds, last)) await writeCacheFile(this.#speedsPath, [...speeds], this.log);
     return speeds;
+  }
+}
+
+/** Where a NIC sits in the machine. What sysfs does not know is absent. */
+export interface Locality {
+  readonly numaNode?: number;
+  readonly pcieRoot?: string;
+}
+
+/** `virtual` includes SR-IOV functions and their representors, which have no wire of their own. */
+type Kind = "physical" | "bond" | "virtual";
+
+export interface Nic extends Locality {
+  readonly name: string;
+  /** The bond, or the paravirtual NIC, whose speed already includes this one's. */
+  readonly partOf?: string;
+  /** In bits per second. */
+  readonly speed?: bigint;
+  readonly operState: string;
+}
+
+// Drivers spell "unknown" as -1 in 16 or 32 bits.
+const UNKNOWN_SPEEDS = new Set(["0", "65535", "4294967295"]);
+// A link can vanish at any moment, and its driver refuses to give a speed while it is down.
+const ABSENT = ["ENOENT", "ENOTDIR", "ENODEV", "EINVAL", "EOPNOTSUPP", "ENOTSUP"] as const;
+
+function ifPresent<T>(reading: Promise<T>): Promise<T | undefined> {
+  return reading.catch((error) => (ABSENT.some((code) => hasCode(error, code)) ? undefined : Promise.reject(error)));
+}
+
+async function attribute(...path: string[]): Promise<string | undefined> {
+  return (await ifPresent(readFile(join(...path), "utf8")))?.trim();
+}
+
+async function kindOf(dir: string): Promise<Kind> {
+  // Asked of every pod's veth at every scan. A look-up in sysfs never waits, and costs less than the thread pool.
+  if (existsSync(join(dir, "bonding"))) return "bond";
+  if (!existsSync(join(dir, "device"))) return "virtual";
+  const isFunction = existsSync(join(dir, "device", "physfn"));
+  const isRepresentor = /pf\d+(vf|sf)\d+$/.test((await attribute(dir, "phys_port_name")) ?? "");
+  return isFunction || isRepresentor ? "virtual" : "physical";
+}
+
+async function localityOf(dir: string): Promise<Locality> {
+  const device = await ifPresent(realpath(join(dir, "device")));
+  if (device === undefined) return {};
+  // A virtio NIC is a child of the PCI function that knows the node.
+  const node = (await attribute(device, "numa_node")) ?? (await attribute(dirname(device), "numa_node")) ?? "";
+  return {
+    numaNode: /^\d+$/.test(node) ? Number(node) : undefined,
+    pcieRoot: /\/devices\/(pci[0-9a-f]{4}:[0-9a-f]{2})\//.exec(device)?.[1],
+  };
+}
+
+/** A bond is somewhere only if all of its members are there. */
+async function bondLocality(dir: string): Promise<Locality> {
+  const names = (await attribute(dir, "bonding", "slaves"))?.split(" ").filter(Boolean) ?? [];
+  const members = await Promise.all(names.map((name) => localityOf(join(dirname(dir), name))));
+  const common = <K extends keyof Locality>(key: K): Locality[K] =>
+    members.every((member) => member[key] === members[0]?.[key]) ? members[0]?.[key] : undefined;
+  return { numaNode: common("numaNode"), pcieRoot: common("pcieRoot") };
+}
+
+async function aggregateOf(dir: string): Promise<string | undefined> {
+  const link = await ifPresent(readlink(join(dir, "master")));
+  if (link === undefined) return undefined;
+  const master = basename(link);
+  // A bridge adds no capacity of its own, so its port stays the NIC.
+  return (await kindOf(join(dirname(dir), master))) === "virtual" ? undefined : master;
+}
+
+async function readNic(dir: string, kind: Kind): Promise<Nic | undefined> {
+  const operState = await attribute(dir, "operstate");
+  if (operState === undefined) return undefined;
+  const megabits = (await attribute(dir, "speed")) ?? "";
+  return {
+    name: basename(dir),
+    partOf: await aggregateOf(dir),
+    speed: /^\d+$/.test(megabits) && !UNKNOWN_SPEEDS.has(megabits) ? BigInt(megabits) * 1_000_000n : undefined,
+    operState,
+    ...(await (kind === "bond" ? bondLocality(dir) : localityOf(dir))),
+  };
+}
+
+/** Reads the links that `wanted` asks for, sorted by name. */
+async function readNics(sysfsDir: string, wanted: (name: string) => "any" | "hardware" | "no"): Promise<Nic[]> {
+  const root = join(sysfsDir, "class", "net");
+  try {
+    const nics: Nic[] = [];
+    for (const name of (await readdir(root)).sort()) {
+      const interest = wanted(name);
+      if (interest === "no") continue;
+      const kind = await kindOf(join(root, name));
+      const nic = kind === "virtual" && interest === "hardware" ? undefined : await readNic(join(root, name), kind);
+      if (nic) nics.push(nic);
+    }
+    return nics;
+  } catch (error) {
+    throw new NodeallocError("unavailable", `cannot read the NICs in ${root}: ${messageOf(error)}`, { cause: error });
   }
 }

@@ -9,23 +9,20 @@ import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
 import type { Logger } from "../../support/logger.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { type Attachment, type Attachments, newAttachment, podEndOf, stillHasLink } from "./attachments.ts";
-import { egressGrantsOf, type Share, sharesOf } from "./caps.ts";
-import { EGRESS_LIMIT, egressLimitOf, withEgressLimit } from "./egress-limit.ts";
-import { FLOOR_BYPASSED, type Floors, floorsHeld, withFloor } from "./floors/floors.ts";
-import { removeLeftovers } from "./leftovers.ts";
-import { hostIfbName } from "./link-names.ts";
+import { EGRESS_LIMIT, egressGrantsOf, egressLimitOf, type Share, sharesOf, withEgressLimit } from "./caps.ts";
+import { type Floors, floorsHeld, withFloor } from "./floors/floors.ts";
+import { HOOKS, type Link, readHostLinks, readTrafficControl } from "./kernel-state.ts";
+import { givenIfbName, hostIfbName } from "./link-names.ts";
 import { findNamespace, isAlive, sendProbe } from "./pod-network.ts";
 import { DIRECTIONS, formatRate } from "./rate.ts";
-import { type Pass, Shaper } from "./shaper.ts";
-import { SHAPED_IN_POD } from "./statuses.ts";
-
-type Statuses = ReadonlyMap<string, EnforcementStatus>;
+import { type Pass, Shaper, type Statuses, withRepairsOf } from "./shaper.ts";
+import { filtersOn, hookQdisc, ourRedirect, unhookCommands } from "./veth-end.ts";
 
 const egressOf = (shares: readonly Share[]): Share[] => shares.filter(({ direction }) => direction === "egress");
 const ifbNamesOf = (claimUid: string): string[] => DIRECTIONS.map((direction) => hostIfbName(claimUid, direction));
 /** Keeping a container from starting would not bring its traffic back to a floor that it bypasses. */
 const firstLapse = (statuses: Statuses): EnforcementStatus | undefined =>
-  [...statuses.values()].find((each) => !each.enforced && each.reason !== FLOOR_BYPASSED);
+  [...statuses.values()].find((each) => !each.enforced && each.reason !== "FloorBypassed");
 
 async function findUncached(sandbox: Sandbox): Promise<Attachment> {
   const namespace = findNamespace(sandbox);
@@ -147,20 +144,18 @@ export class BandwidthEnforcer implements Enforcer {
 
   async #shape(attachment: Attachment, inPod: Iproute, pass: Pass): Promise<Statuses> {
     const link = podEndOf(attachment);
-    let statuses: Statuses = await this.#shaper.shape(attachment, inPod, pass);
+    let statuses = await this.#shaper.shape(attachment, inPod, pass);
     if (pass === "new" && link && attachment.heldOnHost.length > 0) {
       await sendProbe(link);
       // The cap inside the pod is no substitute for a shared one, so here the answer cannot wait for the read-back.
       if (this.attachments.sharers(attachment, [...statuses.keys()]).length > 0) {
-        const first = statuses;
-        const second = await this.#shaper.shape(attachment, inPod, "routine");
-        statuses = new Map([...second].map(([uid, each]) => [uid, { ...each, repaired: first.get(uid)?.repaired }]));
+        statuses = withRepairsOf(statuses, await this.#shaper.shape(attachment, inPod, "routine"));
       }
     }
-    const fallback = [...statuses.values()].find((status) => status.reason === SHAPED_IN_POD);
+    const fallback = [...statuses.values()].find((status) => status.reason === "ShapedInPod");
     if (fallback && !this.#toldOfFallback.has(attachment)) {
       this.#toldOfFallback.add(attachment);
-      this.recordEvent({ type: "Normal", reason: SHAPED_IN_POD, message: fallback.message, pod: attachment.pod });
+      this.recordEvent({ type: "Normal", reason: "ShapedInPod", message: fallback.message, pod: attachment.pod });
     }
     return statuses;
   }
@@ -202,11 +197,65 @@ export class BandwidthEnforcer implements Enforcer {
     const attached = new Set(this.attachments.all().map((attachment) => attachment.link.peerIndex));
     try {
       // Programs of its own: deleting a link is slow, and a starting pod must not queue behind it.
-      return await Iproute.in(undefined, (onHost) => removeLeftovers(onHost, { unwantedAmong, attached, always }));
+      return await Iproute.in(undefined, (onHost) => removeLeftovers(onHost, attached, unwantedAmong, always));
     } catch (error) {
       // An agent without iproute2 has shaped nothing, and must still be able to let go of claims.
       if (error instanceof Error && hasCode(error.cause, "ENOENT")) return [];
       throw error;
     }
   }
+}
+
+async function unhook(
+  onHost: Iproute,
+  vethNames: readonly string[],
+  isLeftover: (target: string) => boolean,
+): Promise<string[]> {
+  if (vethNames.length === 0) return [];
+  const { qdiscs } = await readTrafficControl(onHost, []);
+  const hooked = vethNames.filter((name) => hookQdisc({ qdiscs, filters: new Map() }, name)?.kind === "clsact");
+  if (hooked.length === 0) return [];
+  const state = await readTrafficControl(onHost, hooked);
+  const found = hooked
+    .map((name) => {
+      const ours = HOOKS.filter((hook) => filtersOn(state, name, hook).ours.length > 0);
+      return { name, hooks: ours.filter((hook) => isLeftover(ourRedirect(state, name, hook)?.to_dev ?? "")) };
+    })
+    .filter(({ hooks }) => hooks.length > 0);
+  const commands = found.flatMap(({ name, hooks }) => unhookCommands(state, name, hooks, true));
+  await onHost.remove("tc", commands);
+  return found.map(({ name }) => `filters on ${JSON.stringify(name)}`);
+}
+
+/**
+ * Deletes ifb devices of ours from the host, going by the kernel alone. The filters that point at them go first, since
+ * they would otherwise drop all of a pod's traffic. Returns what it removed.
+ *
+ * `attached` indexes the host's ends of the pods that we know of, whose own read-back looks after their filters.
+ * `unwantedAmong` is asked once the links are listed, and again just before they go. With `always`, it looks for
+ * filters that point at nothing even when no ifb device is to go.
+ */
+async function removeLeftovers(
+  onHost: Iproute,
+  attached: ReadonlySet<number | undefined>,
+  unwantedAmong: (ifbNames: readonly string[]) => string[],
+  always: boolean,
+): Promise<string[]> {
+  const links = await readHostLinks(onHost);
+  const ofKind = (kind: string): Link[] =>
+    links.filter((link) => link.linkinfo?.info_kind === kind && !attached.has(link.ifindex));
+  const unwanted = (): string[] => {
+    const given = new Set(unwantedAmong(ofKind("ifb").flatMap((link) => givenIfbName(link) ?? [])));
+    return ofKind("ifb")
+      .filter((link) => given.has(givenIfbName(link) ?? ""))
+      .map((link) => link.ifname);
+  };
+  const suspects = unwanted();
+  if (suspects.length === 0 && !always) return [];
+  const veths = ofKind("veth").map((link) => link.ifname);
+  const removed = await unhook(onHost, veths, (target) => target === "*" || suspects.includes(target));
+  const leftovers = unwanted().filter((name) => suspects.includes(name));
+  const commands = leftovers.map((name) => ["link", "del", "dev", name]);
+  await onHost.remove("ip", commands);
+  return [...removed, ...leftovers.map((name) => `link ${name}`)];
 }

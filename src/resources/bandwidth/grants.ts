@@ -1,12 +1,122 @@
+// What a request may ask for: its rates, its opaque parameters, and the grant's details that follow from them.
+
 import { type ClaimInfo, chargedGrants, type Grant } from "../../model/claim-info.ts";
 import type { AllocatedDevice } from "../../model/cluster.ts";
 import type { Device } from "../../model/device.ts";
-import { sum } from "../../support/arithmetic.ts";
-import { NodeallocError } from "../../support/errors.ts";
-import { ruleFor } from "./interface-rules.ts";
-import { burstFor, readParameters } from "./parameters.ts";
-import { DIRECTIONS, type Direction, formatRate, MIN_RATE } from "./rate.ts";
-import type { InterfaceRule } from "./settings.ts";
+import { max, min, sum } from "../../support/arithmetic.ts";
+import { messageOf, NodeallocError } from "../../support/errors.ts";
+import { DRIVER } from "../../support/names.ts";
+import { formatQuantity, parseQuantity } from "../../support/quantity.ts";
+import { quote } from "../../support/safe-text.ts";
+import { bytesIn, DIRECTIONS, type Direction, formatRate, MIN_RATE, parseRate } from "./rate.ts";
+import { type InterfaceRule, ruleFor } from "./settings.ts";
+
+const API_VERSION = `${DRIVER}/v1alpha1`;
+const KIND = "BandwidthParameters";
+export const PARAMETERS = { kind: KIND, keys: ["burst", "egressLimit", "maxBurst", "maxEgressLimit"] };
+const KEYS = ["apiVersion", "kind", ...PARAMETERS.keys];
+const CLASS_ONLY = ["maxBurst", "maxEgressLimit"];
+
+const MIN_BURST = 4096n;
+const MAX_BURST = 2n ** 30n;
+const DEFAULT_BURST_MS = 20n;
+/** What a claim may ask for when its class sets no `maxBurst`. */
+const DEFAULT_BOUND_MS = 100n;
+/** The kernel keeps a burst as a time, in 32 bits. */
+const LONGEST_BURST_MS = 10_000n;
+
+/** The opaque parameters of one request, merged. Bursts are in bytes, and limits in bits per second. */
+export interface BandwidthParameters {
+  classBurst?: bigint;
+  claimBurst?: bigint;
+  maxBurst?: bigint;
+  egressLimit?: bigint;
+  maxEgressLimit?: bigint;
+}
+
+type Source = AllocatedDevice["parameters"][number]["source"];
+
+const formatBytes = (bytes: bigint): string => formatQuantity(bytes, "bytes");
+
+function invalid(source: Source, problem: string): NodeallocError {
+  const owner = source === "class" ? "DeviceClass" : "claim";
+  return new NodeallocError("invalid", `the ${owner}'s bandwidth parameters are wrong: ${problem}`);
+}
+
+function readSize(source: Source, key: string, value: unknown): bigint | undefined {
+  if (value === undefined || value === null) return undefined;
+  let size: bigint;
+  try {
+    size = parseQuantity(typeof value === "string" ? value : JSON.stringify(value));
+  } catch (error) {
+    throw invalid(source, `${key} is in bytes, and ${messageOf(error)}`);
+  }
+  if (size >= MIN_BURST && size <= MAX_BURST) return size;
+  const range = `${formatBytes(MIN_BURST)} to ${formatBytes(MAX_BURST)}`;
+  throw invalid(source, `${key} is ${quote(value)}; expected ${range} bytes`);
+}
+
+function readRate(source: Source, key: string, value: unknown): bigint | undefined {
+  if (value === undefined || value === null) return undefined;
+  try {
+    return parseRate(typeof value === "string" ? value.trim() : JSON.stringify(value));
+  } catch (error) {
+    throw invalid(source, `${key}: ${messageOf(error)}`);
+  }
+}
+
+function readEntry(source: Source, value: unknown): BandwidthParameters & { burst?: bigint } {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) {
+    throw invalid(source, "expected an object such as {burst: 256Ki}");
+  }
+  const fields: Record<string, unknown> = { apiVersion: API_VERSION, kind: KIND, ...value };
+  if (fields.apiVersion !== API_VERSION || fields.kind !== KIND) {
+    const found = `${quote(fields.kind)} of ${quote(fields.apiVersion)}`;
+    throw invalid(source, `expected kind ${KIND} of ${API_VERSION}, not ${found}`);
+  }
+  const unknown = Object.keys(fields).find((key) => !KEYS.includes(key));
+  if (unknown !== undefined) {
+    const expected = `burst or egressLimit, or in a DeviceClass ${CLASS_ONLY.join(" or ")}`;
+    throw invalid(source, `unknown key ${quote(unknown)}; expected ${expected}`);
+  }
+  const forbidden = source === "claim" && CLASS_ONLY.find((key) => key in fields);
+  if (forbidden) throw invalid(source, `only a DeviceClass may set ${forbidden}`);
+  return {
+    burst: readSize(source, "burst", fields.burst),
+    maxBurst: readSize(source, "maxBurst", fields.maxBurst),
+    egressLimit: readRate(source, "egressLimit", fields.egressLimit),
+    maxEgressLimit: readRate(source, "maxEgressLimit", fields.maxEgressLimit),
+  };
+}
+
+/** A later value replaces an earlier one, and the lowest bound holds. Throws `invalid`. */
+function readParameters(entries: AllocatedDevice["parameters"]): BandwidthParameters {
+  const merged: BandwidthParameters = {};
+  for (const { source, value } of entries) {
+    const { burst, maxBurst, egressLimit, maxEgressLimit } = readEntry(source, value);
+    if (burst !== undefined) merged[source === "class" ? "classBurst" : "claimBurst"] = burst;
+    if (maxBurst !== undefined) merged.maxBurst = min(maxBurst, merged.maxBurst ?? maxBurst);
+    if (egressLimit !== undefined) merged.egressLimit = egressLimit;
+    if (maxEgressLimit !== undefined)
+      merged.maxEgressLimit = min(maxEgressLimit, merged.maxEgressLimit ?? maxEgressLimit);
+  }
+  return merged;
+}
+
+/** Keeps a burst within what the kernel can hold at this rate. */
+export function feasibleBurst(burst: bigint, rate: bigint): bigint {
+  return max(MIN_BURST, min(burst, min(MAX_BURST, bytesIn(LONGEST_BURST_MS, rate))));
+}
+
+/** The bytes that may pass at once after a pause. Throws `invalid` when the claim asks for more than its class allows. */
+export function burstFor(rate: bigint, { classBurst, claimBurst, maxBurst }: BandwidthParameters): bigint {
+  const bound = maxBurst ?? max(classBurst ?? MIN_BURST, bytesIn(DEFAULT_BOUND_MS, rate));
+  if (claimBurst !== undefined && claimBurst > bound) {
+    const why = maxBurst === undefined ? "allowed at this rate unless the DeviceClass sets" : "of the DeviceClass's";
+    throw invalid("claim", `burst ${formatBytes(claimBurst)} is above the ${formatBytes(bound)} ${why} maxBurst`);
+  }
+  return feasibleBurst(min(claimBurst ?? classBurst ?? bytesIn(DEFAULT_BURST_MS, rate), bound), rate);
+}
 
 export const RESOURCE_NAME = "bandwidth";
 

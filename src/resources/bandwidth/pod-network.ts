@@ -18,6 +18,7 @@ export interface PodNamespace {
 interface PodProcess {
   readonly namespace: PodNamespace;
   readonly pid?: number;
+  readonly link: { readonly index: number; readonly name: string };
 }
 
 /** The bytes that the pod's link has carried. */
@@ -65,13 +66,14 @@ export function findNamespace(sandbox: Sandbox): PodNamespace {
   );
 }
 
+export function globalAddresses(link: Link): string[] {
+  return link.addr_info?.flatMap(({ scope, local }) => (scope === "global" && local ? [local] : [])) ?? [];
+}
+
 /** The link that the runtime asked the CNI for. */
 export function primaryLink(links: readonly Link[]): Link | undefined {
-  const addressed = (link: Link) => link.addr_info?.some((address) => address.scope === "global");
-  return (
-    links.find((link) => link.ifname === "eth0") ??
-    links.find((link) => !link.flags.includes("LOOPBACK") && addressed(link))
-  );
+  const isAddressed = (link: Link) => !link.flags.includes("LOOPBACK") && globalAddresses(link).length > 0;
+  return links.find((link) => link.ifname === "eth0") ?? links.find(isAddressed);
 }
 
 /** A file of /proc/net as the pod sees it. `undefined` once the process has ended; the caller has a slower way. */
@@ -93,18 +95,11 @@ export function indexIfUp(pod: PodProcess, name: string): number | undefined {
   return row && Number(row[0]);
 }
 
-function linkBytesInProc(pod: PodProcess, name: string): LinkBytes | undefined {
-  const line = readProcNet("dev", pod)?.find((each) => each.trimStart().startsWith(`${name}:`));
-  const figures = line?.split(":")[1]?.trim().split(/\s+/);
-  return figures && { ingress: Number(figures[0]), egress: Number(figures[8]) };
-}
-
 /** Read on the pod's end: packets that eBPF hands straight to the pod are not counted on the host's. */
-export async function readLinkBytes(
-  pod: PodProcess & { readonly link: { readonly index: number; readonly name: string } },
-): Promise<LinkBytes> {
-  const quick = linkBytesInProc(pod, pod.link.name);
-  if (quick) return quick;
+export async function readLinkBytes(pod: PodProcess): Promise<LinkBytes> {
+  const line = readProcNet("dev", pod)?.find((each) => each.trimStart().startsWith(`${pod.link.name}:`));
+  const figures = line?.split(":")[1]?.trim().split(/\s+/);
+  if (figures) return { ingress: Number(figures[0]), egress: Number(figures[8]) };
   const links = await Iproute.in(pod.namespace.path, readPodLinks);
   const stats = links.find((link) => link.ifindex === pod.link.index)?.stats64;
   if (!stats) throw new NodeallocError("unavailable", `the pod's link ${JSON.stringify(pod.link.name)} is gone`);
@@ -116,7 +111,7 @@ export async function readLinkBytes(
  * something to compare before the first container sends anything. Any outcome will do.
  */
 export async function sendProbe(link: Link): Promise<void> {
-  const address = link.addr_info?.find((each) => each.scope === "global")?.local;
+  const [address] = globalAddresses(link);
   if (address === undefined) return;
   const socket = createSocket(isIPv6(address) ? "udp6" : "udp4");
   await new Promise<void>((resolve) => {

@@ -4,14 +4,16 @@ import type { EnforcementStatus } from "../../model/enforcer.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { type Attachment, type Attachments, capsOn, podEndOf } from "./attachments.ts";
 import { type Cap, capsOf } from "./caps.ts";
-import { convergeSide, isInOrder, noneHold, type SideOutcome } from "./converge.ts";
+import { convergeSide, dumpPod, HostDumper, isInOrder, noneHold, type Problem, type SideOutcome } from "./converge.ts";
 import { POD_IFB_NAME } from "./link-names.ts";
 import { indexIfUp } from "./pod-network.ts";
-import { judgeClaims } from "./statuses.ts";
-import { dumpPod, HostDumper } from "./tc-dump.ts";
+import { formatRate } from "./rate.ts";
 
 /** `new`: nothing is cached of the pod. `thorough`: look at everything afresh. `routine`: as cheaply as is safe. */
 export type Pass = "new" | "thorough" | "routine";
+
+/** By claim UID. */
+export type Statuses = ReadonlyMap<string, EnforcementStatus>;
 
 /** While the host holds the caps, the pod's own are a reserve, and are looked at in one routine pass out of these. */
 const RESERVE_CHECK_INTERVAL = 10;
@@ -31,17 +33,16 @@ export class Shaper {
   }
 
   /** Brings both sides in line with the attachment's shares. A side that fails shows in the statuses. */
-  async shape(attachment: Attachment, inPod: Iproute, pass: Pass): Promise<Map<string, EnforcementStatus>> {
+  async shape(attachment: Attachment, inPod: Iproute, pass: Pass): Promise<Statuses> {
     const statuses = await this.#shapeBoth(attachment, inPod, pass);
     const mtu = Math.max(attachment.hostMtu ?? 0, podEndOf(attachment)?.mtu ?? attachment.link.mtu);
     if (mtu === attachment.link.mtu) return statuses;
     // The buckets must follow, and that is no drift.
     attachment.link.mtu = mtu;
-    const resized = await this.#shapeBoth(attachment, inPod, "thorough");
-    return new Map([...resized].map(([uid, each]) => [uid, { ...each, repaired: statuses.get(uid)?.repaired }]));
+    return withRepairsOf(statuses, await this.#shapeBoth(attachment, inPod, "thorough"));
   }
 
-  async #shapeBoth(attachment: Attachment, inPod: Iproute, pass: Pass): Promise<Map<string, EnforcementStatus>> {
+  async #shapeBoth(attachment: Attachment, inPod: Iproute, pass: Pass): Promise<Statuses> {
     const caps = capsOn(attachment);
     const failed = (error: unknown) => noneHold(caps, "ShapingFailed", error);
     const onHost = this.#shapeOnHost(attachment, pass).catch(failed);
@@ -133,4 +134,52 @@ export class Shaper {
     if (outcome.changed) attachment.podLinks = undefined;
     return outcome;
   }
+}
+
+export interface Evidence {
+  readonly cap: Cap;
+  /** Absent where that side holds the cap. */
+  readonly host?: Problem;
+  readonly pod?: Problem;
+  /** The other pods that draw on the cap's claims in its direction. */
+  readonly sharers: readonly Attachment[];
+}
+
+function judgeCap({ cap, host, pod, sharers }: Evidence): EnforcementStatus {
+  const what = `${cap.direction} ${formatRate(cap.rate)}`;
+  const apart = host ? sharers[0] : sharers.find((other) => !other.heldOnHost.includes(cap.direction));
+  if (apart) {
+    const why = host ? `for this pod ${host.message}` : "that pod is not capped there";
+    const message = `${what} is shared with pod ${qualifiedName(apart.pod)}, which works only on the host's side, but ${why}; give each pod a claim of its own`;
+    return { enforced: false, reason: "SharedCapUnavailable", message };
+  }
+  if (!host) return { enforced: true, reason: "ShapedOnHost", message: `${what} is capped on the host's side` };
+  if (!pod) {
+    const message = `${what} is capped only inside the pod, where NET_ADMIN can undo it: ${host.message}`;
+    return { enforced: true, reason: "ShapedInPod", message };
+  }
+  const message = `${what} is not capped: on the host ${host.message}; in the pod ${pod.message}`;
+  return { enforced: false, reason: pod.reason, message };
+}
+
+const severity = (status: EnforcementStatus): number => (status.enforced ? Number(status.reason === "ShapedInPod") : 2);
+
+/** One status for each claim, with the reason of its weaker direction. */
+function judgeClaims(evidence: readonly Evidence[], repaired: boolean): Map<string, EnforcementStatus> {
+  const statuses = new Map<string, EnforcementStatus>();
+  for (const each of evidence) {
+    const status = judgeCap(each);
+    for (const uid of each.cap.claimUids) {
+      const other = statuses.get(uid);
+      const weaker = other && severity(other) >= severity(status) ? other : status;
+      const message = other ? `${other.message}. ${status.message}` : status.message;
+      statuses.set(uid, { ...weaker, message, ...(repaired && { repaired }) });
+    }
+  }
+  return statuses;
+}
+
+/** What a second pass changes is our own doing, so only the first tells of drift. */
+export function withRepairsOf(first: Statuses, second: Statuses): Statuses {
+  return new Map([...second].map(([uid, each]) => [uid, { ...each, repaired: first.get(uid)?.repaired }]));
 }

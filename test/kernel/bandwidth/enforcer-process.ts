@@ -3,7 +3,7 @@ import { subscribe } from "node:diagnostics_channel";
 import type { ClaimedPod } from "../../../src/model/enforcer.ts";
 import type { Event } from "../../../src/model/event.ts";
 import type { EnforcementMode, Resource } from "../../../src/model/resource.ts";
-import { createBandwidthResource } from "../../../src/resources/bandwidth/bandwidth.ts";
+import { createBandwidthResource } from "../../../src/resources/bandwidth/definition.ts";
 import { bandwidthSettingsSchema } from "../../../src/resources/bandwidth/settings.ts";
 import { messageOf } from "../../../src/support/errors.ts";
 import { silentLogger } from "../../../src/support/logger.ts";

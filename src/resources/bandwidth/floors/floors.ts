@@ -14,7 +14,6 @@ import { type Link, parseLinks, type Qdisc, readTrafficControl } from "../kernel
 import { isAlive, readLinkBytes } from "../pod-network.ts";
 import { formatRate } from "../rate.ts";
 import { Classifier, type Counted, type Source, TABLE } from "./classifier.ts";
-import { advanceCheck, type CounterCheck } from "./counter-check.ts";
 import { classId, convergeTree, FIRST_CLASS, isOurTree, type Uplink } from "./tree.ts";
 
 /** Pods that are read back together share one look at the kernel. */
@@ -85,7 +84,7 @@ export class Floors {
 
   /** `undefined` for a pod with no egress on a NIC that has floors. With `afresh`, no earlier look will do. */
   async read(pod: Attachment, afresh: boolean): Promise<FloorReading | undefined> {
-    if (!pod.egressGrants.some(({ nic }) => this.#uplinks.some(({ name }) => name === nic))) return undefined;
+    if (grantsOn(this.#uplinks, pod).length === 0) return undefined;
     const find = (): Floor | undefined => this.#floors.find(({ pods }) => pods.includes(pod));
     await this.refresh(afresh || !find() ? 0 : RECENT_MS);
     const floor = find();
@@ -99,10 +98,7 @@ export class Floors {
     const obstacles = new Map<string, string>();
     await this.attachments.load();
     const pods = this.attachments.all().filter(({ namespace }) => isAlive(namespace));
-    const floors = assignFloors(
-      pods,
-      uplinks.map(({ name }) => name),
-    );
+    const floors = assignFloors(pods, uplinks);
     try {
       await Iproute.in(undefined, (onHost) => this.#convergeKernel(onHost, uplinks, floors, obstacles));
       this.#mayHaveState = uplinks.length > 0;
@@ -195,6 +191,10 @@ export class Floors {
   }
 }
 
+function grantsOn(uplinks: readonly Uplink[], pod: Attachment): Attachment["egressGrants"] {
+  return pod.egressGrants.filter(({ nic }) => uplinks.some(({ name }) => name === nic));
+}
+
 function hostEndOf({ link }: Attachment, links: readonly Link[]): Link | undefined {
   return links.find(({ ifindex, link_index }) => ifindex === link.peerIndex && link_index === link.index);
 }
@@ -213,13 +213,13 @@ export interface Floor {
 }
 
 /** A pod keeps the class that its attachment names, so that a restart of the agent moves none. */
-export function assignFloors(attachments: readonly Attachment[], nics: readonly string[]): Floor[] {
+function assignFloors(attachments: readonly Attachment[], uplinks: readonly Uplink[]): Floor[] {
   const floors: Floor[] = [];
   const byClaim = new Map<string, Floor>();
   const named = new Set(attachments.map(({ floor }) => floor?.minor));
   const isUsed = (minor: number): boolean => floors.some((floor) => floor.minor === minor);
   for (const pod of attachments.toSorted((a, b) => Number(!a.floor) - Number(!b.floor))) {
-    const grants = pod.egressGrants.filter(({ nic }) => nics.includes(nic));
+    const grants = grantsOn(uplinks, pod);
     if (grants.length === 0) continue;
     let floor = grants.map(({ claimUid }) => byClaim.get(claimUid)).find((each) => each);
     if (!floor) {
@@ -238,8 +238,6 @@ export function assignFloors(attachments: readonly Attachment[], nics: readonly 
   return floors;
 }
 
-export const FLOOR_BYPASSED = "FloorBypassed";
-
 const BYPASSES = {
   pastNetfilter: "the pod's traffic does not pass netfilter, as with eBPF host routing or macvlan",
   pastClass: "the pod's traffic leaves by another NIC, or through a tunnel that drops its priority, such as WireGuard",
@@ -255,20 +253,15 @@ export function withFloor(
   const blocked = onUplinks.find(({ nic, hasFloor }) => hasFloor && obstacles.has(nic));
   const nics = [...new Set(onUplinks.map(({ nic }) => nic))].filter((nic) => !obstacles.has(nic));
   if (!status.enforced || (!blocked && nics.length === 0)) return status;
-  const failed = (reason: Reason, why: string): EnforcementStatus => ({
-    enforced: false,
-    reason,
-    message: `${why}. ${status.message}`,
-  });
-  if (blocked)
-    return failed(
-      "FloorBlocked",
-      `egress has no floor on ${JSON.stringify(blocked.nic)}: ${obstacles.get(blocked.nic)}`,
-    );
+  const failed = (reason: Reason, why: string) => ({ enforced: false, reason, message: `${why}. ${status.message}` });
+  if (blocked) {
+    const { nic } = blocked;
+    return failed("FloorBlocked", `egress has no floor on ${JSON.stringify(nic)}: ${obstacles.get(nic)}`);
+  }
 
   const floor = `floor of ${nics.map((nic) => `${formatRate(rates.get(nic) ?? 0n)} on ${JSON.stringify(nic)}`).join(" and ")}`;
   if (result === "pastNetfilter" || result === "pastClass") {
-    return failed(FLOOR_BYPASSED, `the egress ${floor} does not hold: ${BYPASSES[result]}`);
+    return failed("FloorBypassed", `the egress ${floor} does not hold: ${BYPASSES[result]}`);
   }
   const proof = result ? "the counters confirm it" : "too little has left the node to confirm it";
   return {
@@ -289,4 +282,43 @@ export function floorsHeld(
     held.set(claimUid, held.get(claimUid) !== false && !obstacles.has(nic) && !(result && result in BYPASSES));
   }
   return held;
+}
+
+/** In bytes, each counted from some earlier time. */
+export interface Counters {
+  /** In milliseconds. */
+  readonly at: number;
+  /** What the pod's link carried. Absent when something else shows that its traffic reaches netfilter. */
+  readonly carried?: number;
+  /** What netfilter saw of that, and forwarded off the node. */
+  readonly sent: number;
+  readonly leaving: number;
+  /** What reached the class, at most. */
+  readonly classified: number;
+}
+
+export interface CounterCheck {
+  readonly since: Counters;
+  /** Absent until enough traffic has left the node. */
+  readonly result?: "confirmed" | "pastNetfilter" | "pastClass";
+}
+
+/** The counters are read one after another, and count different headers. So a result takes some time and traffic. */
+const LEAST_MS = 1000;
+const LEAST_BYTES = 256 * 1024;
+
+/** Tells from the counters whether a pod's traffic reaches its class. */
+export function advanceCheck(last: CounterCheck | undefined, now: Counters): CounterCheck {
+  if (!last) return { since: now };
+  const { since, result } = last;
+  const growth = (key: keyof Counters): number => (now[key] ?? 0) - (since[key] ?? now[key] ?? 0);
+  const wasReset = (["carried", "sent", "leaving", "classified"] as const).some((key) => growth(key) < 0);
+  if (wasReset || (now.carried === undefined) !== (since.carried === undefined)) return { since: now, result };
+  if (growth("at") < LEAST_MS) return last;
+  if (growth("carried") >= LEAST_BYTES && growth("sent") < growth("carried") / 2)
+    return { since: now, result: "pastNetfilter" };
+  if (growth("leaving") >= LEAST_BYTES) {
+    return { since: now, result: growth("classified") < growth("leaving") / 2 ? "pastClass" : "confirmed" };
+  }
+  return result === "pastNetfilter" && growth("sent") >= LEAST_BYTES ? { since: now } : last;
 }

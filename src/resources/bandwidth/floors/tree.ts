@@ -34,19 +34,12 @@ export function isOurTree({ root, kind, handle }: Qdisc): boolean {
   return root === true && kind === "htb" && handle === OUR_HANDLE;
 }
 
-interface HtbClass {
-  readonly rate: number;
-  readonly ceil: number;
-}
+type HtbClass = Readonly<Record<"rate" | "ceil", number>>;
 
 /** As text, since tc prints classes as JSON only from 6.3 on. */
 async function readClasses(name: string): Promise<Map<string, HtbClass>> {
-  const { output, error } = await runAlone({ tool: "tc", flags: [], namespace: undefined }, [
-    "class",
-    "show",
-    "dev",
-    name,
-  ]);
+  const command = ["class", "show", "dev", name];
+  const { output, error } = await runAlone({ tool: "tc", flags: [], namespace: undefined }, command);
   if (error !== undefined) throw new NodeallocError("unavailable", `tc cannot list its classes: ${error}`);
   const bits = (figure = "", unit = ""): number => Number(figure) * 1000 ** UNITS.indexOf(unit);
   return new Map(
@@ -65,7 +58,8 @@ function asShown(rate: bigint): number {
   return Number(kept - (kept % unit));
 }
 
-function rootCommands(name: string, root: Qdisc | undefined): Command[] {
+function rootCommands(name: string, qdiscs: readonly Qdisc[]): Command[] {
+  const root = qdiscs.find((qdisc) => qdisc.root);
   // Unlike `replace`, `add` fails if another program has set a qdisc meanwhile.
   const add = ["qdisc", "add", "dev", name, "root", "handle", OUR_HANDLE, "htb", "default", `${DEFAULT_CLASS}`];
   // The kernel's default qdisc has no handle, and comes back when ours is deleted.
@@ -85,10 +79,7 @@ export async function convergeTree(
   floors: ReadonlyMap<number, bigint>,
   qdiscs: readonly Qdisc[],
 ): Promise<Set<number>> {
-  const commands = rootCommands(
-    name,
-    qdiscs.find(({ root }) => root),
-  );
+  const commands = rootCommands(name, qdiscs);
   const isIntact = commands.length === 0;
   const found = isIntact ? await readClasses(name) : new Map<string, HtbClass>();
   const unclaimed = max(excess(ceil, sum([...floors.values()])), BigInt(Math.ceil(Number(speed) * UNCLAIMED_SHARE)));
@@ -107,21 +98,8 @@ export async function convergeTree(
     const isRight = found.get(id)?.rate === asShown(rate) && found.get(id)?.ceil === asShown(ceil);
     const hasLeaf = minor === ROOT_CLASS || leaves.some((leaf) => leaf.parent === id);
     if (!isRight || !hasLeaf) wrong.add(minor);
-    if (!isRight)
-      commands.push([
-        "class",
-        "replace",
-        "dev",
-        name,
-        "parent",
-        parent,
-        "classid",
-        id,
-        "htb",
-        "rate",
-        `${rate}bit`,
-        ...shared,
-      ]);
+    const place = ["dev", name, "parent", parent, "classid", id];
+    if (!isRight) commands.push(["class", "replace", ...place, "htb", "rate", `${rate}bit`, ...shared]);
     if (hasLeaf) continue;
     const limit = max(bytesIn(QUEUE_MS, minor === DEFAULT_CLASS ? ceil : rate), 262_144n);
     commands.push(["qdisc", "replace", "dev", name, "parent", id, "bfifo", "limit", `${limit}`]);

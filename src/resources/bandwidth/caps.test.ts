@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { EGRESS_LIMIT, egressLimitOf } from "./egress-limit.ts";
+import { EGRESS_LIMIT, egressLimitOf } from "./caps.ts";
 import { describeGrant } from "./grants.ts";
 
 const M = 1_000_000n;

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { advanceBypassCheck, startBypassCheck } from "./bypass-check.ts";
+import { advanceBypassCheck, startBypassCheck } from "./converge.ts";
 
 const MB = 1_000_000;
 
