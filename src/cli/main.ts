@@ -2,7 +2,7 @@ import { Command } from "commander";
 import manifest from "../../package.json" with { type: "json" };
 import { addCheckpointCommand } from "./checkpoint/command.ts";
 import { addDoctorCommand } from "./doctor/command.ts";
-import { addAgentCommand, addCleanupCommand, addCordonCommands, addReleaseCommand } from "./node-commands.ts";
+import { addNodeCommands } from "./node-commands.ts";
 import { runProgram } from "./shared/run-program.ts";
 
 // A command's file declares its flags and imports its work only when it runs, so `--help` answers at once.
@@ -13,10 +13,7 @@ const program = new Command("nodealloc")
   .version(manifest.version)
   .showHelpAfterError("(add --help for usage)")
   .exitOverride();
-addAgentCommand(program);
-addCordonCommands(program);
-addReleaseCommand(program);
-addCleanupCommand(program);
+addNodeCommands(program);
 addCheckpointCommand(program);
 addDoctorCommand(program);
 

@@ -20,8 +20,20 @@ function parseNodeName(text: string): string {
   throw new InvalidArgumentError("Expected a Node's name: lower-case letters, digits, dashes and dots.");
 }
 
-export function addAgentCommand(program: Command): void {
-  const command = program
+async function whyNoAnswer(stateDir: string): Promise<string> {
+  const { isLocked } = await import("../checkpoint/state-lock.ts");
+  return (await isLocked(stateDir))
+    ? `the agent on ${stateDir} has no control socket yet; check that the directory is writable, and try again in 10 s`
+    : `no agent is running on ${stateDir}; without one, use nodealloc cleanup`;
+}
+
+function parseSeconds(text: string): number {
+  if (/^\d{1,5}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError("Expected a whole number of seconds.");
+}
+
+export function addNodeCommands(program: Command): void {
+  const agent = program
     .command("agent")
     .description("run the agent of one node")
     .option("--config <file>", "the configuration, as YAML or JSON")
@@ -32,8 +44,8 @@ export function addAgentCommand(program: Command): void {
         .makeOptionMandatory(),
     )
     .option("--kubeconfig <file>", "how to reach the API server (default: $KUBECONFIG, or the pod's service account)");
-  for (const flag of Object.values(nodeFlags)) command.addOption(flag());
-  command
+  for (const flag of Object.values(nodeFlags)) agent.addOption(flag());
+  agent
     .addOption(
       new Option("--listen <host:port>", "where to serve /metrics, /healthz and /readyz")
         .default(parseListen(DEFAULT_LISTEN), DEFAULT_LISTEN)
@@ -50,14 +62,12 @@ export function addAgentCommand(program: Command): void {
       const { runAgent } = await import("../agent/agent.ts");
       await runAgent(options);
     });
-}
 
-export function addCordonCommands(program: Command): void {
-  const commands = [
+  const cordons = [
     ["cordon", true, "make this node's agent take no new claims; it goes on enforcing and unpreparing"],
     ["uncordon", false, "let this node's agent take new claims again"],
   ] as const;
-  for (const [name, cordoned, description] of commands) {
+  for (const [name, cordoned, description] of cordons) {
     program
       .command(name)
       .description(description)
@@ -67,9 +77,7 @@ export function addCordonCommands(program: Command): void {
         console.log(await setCordon(stateDir, cordoned));
       });
   }
-}
 
-export function addReleaseCommand(program: Command): void {
   program
     .command("release")
     .description("make this node's agent give back one stuck claim")
@@ -82,26 +90,12 @@ export function addReleaseCommand(program: Command): void {
       if (released === undefined) throw new NodeallocError("unavailable", await whyNoAnswer(stateDir));
       console.log(`Released ${released}.`);
     });
-}
 
-async function whyNoAnswer(stateDir: string): Promise<string> {
-  const { isLocked } = await import("../checkpoint/state-lock.ts");
-  return (await isLocked(stateDir))
-    ? `the agent on ${stateDir} has no control socket yet; check that the directory is writable, and try again in 10 s`
-    : `no agent is running on ${stateDir}; without one, use nodealloc cleanup`;
-}
-
-function parseSeconds(text: string): number {
-  if (/^\d{1,5}$/.test(text)) return Number(text);
-  throw new InvalidArgumentError("Expected a whole number of seconds.");
-}
-
-export function addCleanupCommand(program: Command): void {
-  const command = program
+  const cleanup = program
     .command("cleanup")
     .description("remove all of nodealloc's state from this node, once its agent has stopped");
-  for (const flag of Object.values(nodeFlags)) command.addOption(flag());
-  command
+  for (const flag of Object.values(nodeFlags)) cleanup.addOption(flag());
+  cleanup
     .option("--wait <seconds>", "how long to wait for a running agent to stop", parseSeconds, 60)
     .option("--force", "go on although pods may still run on claims; they lose their limits")
     .action(async (options: CleanupOptions) => {

@@ -3,12 +3,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Listeners } from "../support/listeners.ts";
 import type { Logger } from "../support/logger.ts";
 import { ApiError, errorFromResponse, hasStatus, noAnswer, unlessMissing } from "./api-error.ts";
-import { Backoff } from "./backoff.ts";
-import type { Connection } from "./connection.ts";
-import { ConnectionPool } from "./connection-pool.ts";
+import { type Connection, ConnectionPool } from "./connection.ts";
 import type { Credentials } from "./credentials.ts";
 import { type Query, USER_AGENT, withQuery } from "./paths.ts";
-import { DEFAULT_TIMING, type Timing } from "./timing.ts";
+import { Backoff, DEFAULT_TIMING, type Timing } from "./timing.ts";
 import { type ApiStats, Traffic } from "./traffic.ts";
 
 export interface RequestOptions {

@@ -9,9 +9,9 @@ import { clip } from "../support/safe-text.ts";
 import { WorkQueue } from "../support/work-queue.ts";
 import type { ApiClient } from "./api-client.ts";
 import { hasStatus, isRefusalOfObject, unlessMissing } from "./api-error.ts";
-import { Backoff, retryDelay } from "./backoff.ts";
 import { failure, type Health, HealthSource } from "./health.ts";
 import { claimsIn, objectPath } from "./paths.ts";
+import { Backoff, retryDelay } from "./timing.ts";
 import type { Wire, WireClaim } from "./wire.ts";
 
 export interface DeviceCondition {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { toClaimView } from "./claim-view.ts";
+import { toClaimView } from "./views.ts";
 
 const metadata = { namespace: "ns", name: "c", uid: "u1" };
 const spec = {

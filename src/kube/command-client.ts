@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { errorFromResponse, hasStatus, noAnswer, unlessMissing } from "./api-error.ts";
-import { Backoff } from "./backoff.ts";
 import { connectClientNode } from "./client-node.ts";
 import type { Target } from "./kubeconfig.ts";
 import { type Query, USER_AGENT, withQuery } from "./paths.ts";
-import { DEFAULT_TIMING } from "./timing.ts";
+import { Backoff, DEFAULT_TIMING } from "./timing.ts";
 import type { WireList } from "./wire.ts";
 
 export interface CommandClientOptions {
@@ -83,15 +82,10 @@ export class CommandClient {
       ...impersonateGroups.map((group) => ["impersonate-group", group] as const),
     ] as const;
     const signal = timeoutMs > 0 ? AbortSignal.timeout(timeoutMs) : undefined;
-    const { status, text, retryAfter } = await send({
-      method,
-      path: withQuery(path, query),
-      headers,
-      body,
-      signal,
-    }).catch((error: unknown) =>
-      Promise.reject(signal?.aborted ? new Error("timed out; --request-timeout sets the limit") : error),
-    );
+    const request = { method, path: withQuery(path, query), headers, body, signal };
+    const { status, text, retryAfter } = await send(request).catch((error: unknown) => {
+      throw signal?.aborted ? new Error("timed out; --request-timeout sets the limit") : error;
+    });
     if (status >= 300) throw errorFromResponse(`${method} ${path}`, status, text, retryAfter);
     return text;
   }

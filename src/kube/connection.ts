@@ -1,6 +1,7 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, type OutgoingHttpHeaders } from "node:http2";
 import { isIP } from "node:net";
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from "node:tls";
+import type { Credentials } from "./credentials.ts";
 import type { Timing } from "./timing.ts";
 
 // The server counts a stream until it has seen our reset, so its limit is not used in full.
@@ -95,5 +96,73 @@ export class Connection {
         answered = true;
       });
     }, intervalMs);
+  }
+}
+
+export interface PoolOptions {
+  readonly credentials: Credentials;
+  readonly timing: Timing;
+  /** Open another connection when all are full. Otherwise requests queue on the one. */
+  readonly grows: boolean;
+  /** For this long after a failed dial, callers get that failure and cause no new dial. */
+  readonly redialMs: number;
+  /** A connection was made after one had been lost, so the server may be another or have restarted. */
+  readonly onReconnect?: () => void;
+}
+
+/** Connections to the API server, dialled on need and one at a time. */
+export class ConnectionPool {
+  private readonly connections = new Set<Connection>();
+  private dialling: Promise<void> | undefined;
+  private failed: { error: unknown; until: number } | undefined;
+  private lostOne = false;
+  private closed = false;
+
+  constructor(private readonly options: PoolOptions) {}
+
+  get size(): number {
+    return this.connections.size;
+  }
+
+  /** A connection that has room now; use it before the next `await`. */
+  available(): Connection | undefined {
+    for (const connection of this.connections) {
+      if (this.options.grows ? connection.hasRoom : connection.usable && !this.dialling) return connection;
+    }
+    return undefined;
+  }
+
+  /** Adds a connection, or joins the attempt that is under way. */
+  dial(): Promise<void> {
+    if (this.failed && performance.now() < this.failed.until) return Promise.reject(this.failed.error);
+    this.dialling ??= this.connect()
+      .catch((error: unknown) => {
+        this.failed = { error, until: performance.now() + this.options.redialMs };
+        throw error;
+      })
+      .finally(() => {
+        this.dialling = undefined;
+      });
+    return this.dialling;
+  }
+
+  close(): void {
+    this.closed = true;
+    for (const connection of this.connections) connection.destroy();
+  }
+
+  private async connect(): Promise<void> {
+    const { credentials, timing, onReconnect } = this.options;
+    const tls = await credentials.tls();
+    if (this.closed) throw new Error("the client has been closed");
+    const connection = new Connection(credentials.server, tls, timing, () => {
+      this.connections.delete(connection);
+      this.lostOne = true;
+    });
+    this.connections.add(connection);
+    await connection.ready;
+    if (!connection.usable) throw new Error(`${credentials.server.host} is turning connections away`);
+    if (this.lostOne) onReconnect?.();
+    this.lostOne = false;
   }
 }

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import type { RequestOptions } from "node:https";
 import type { ConnectionOptions } from "node:tls";
-import { NodeallocError } from "../support/errors.ts";
+import { invalid } from "../support/errors.ts";
 import { findTarget, type Target, type TargetOptions } from "./kubeconfig.ts";
 
 export interface Credentials {
@@ -21,13 +21,10 @@ export async function loadCredentials(options: TargetOptions = {}): Promise<Cred
   const target = findTarget(options);
   const { server, proxyUrl } = target.cluster;
   if (!server.startsWith("https://") || !URL.canParse(server)) {
-    throw new NodeallocError("invalid", `the kubeconfig's server ${JSON.stringify(server)} is not an https:// URL`);
+    throw invalid(`the kubeconfig's server ${JSON.stringify(server)} is not an https:// URL`);
   }
   if (proxyUrl) {
-    throw new NodeallocError(
-      "invalid",
-      "the agent connects to the API server directly: remove the kubeconfig's proxy-url",
-    );
+    throw invalid("the agent connects to the API server directly: remove the kubeconfig's proxy-url");
   }
   const { exec, authProvider, username } = target.user;
   return exec || authProvider || username ? pluginCredentials(target) : fileCredentials(target);

@@ -7,29 +7,23 @@ import { clip } from "../support/safe-text.ts";
 import { WorkQueue } from "../support/work-queue.ts";
 import type { ApiClient } from "./api-client.ts";
 import { hasStatus, isRefusalOfObject } from "./api-error.ts";
-import { retryDelay } from "./backoff.ts";
 import type { NodeWatch } from "./node-watch.ts";
 import { eventsIn, objectPath } from "./paths.ts";
+import { retryDelay } from "./timing.ts";
 
-export interface EventLimits {
+const DEFAULT_LIMITS = {
   /** Writes that may be made at once, and the time in which one more is earned. */
-  readonly burst: number;
-  readonly refillMs: number;
-  /** Repeats of an Event gather for this long after each write of it. */
-  readonly repeatMs: number;
-  /** Distinct Events remembered, written or not. */
-  readonly remembered: number;
-  /** Distinct Events of one object that may wait, so that one pod cannot crowd out the rest. */
-  readonly waitingPerObject: number;
-}
-
-const DEFAULT_LIMITS: EventLimits = {
   burst: 50,
   refillMs: 1000,
+  /** Repeats of an Event gather for this long after each write of it. */
   repeatMs: 30_000,
+  /** Distinct Events remembered, written or not. */
   remembered: 500,
+  /** Distinct Events of one object that may wait, so that one pod cannot crowd out the rest. */
   waitingPerObject: 20,
 };
+
+type EventLimits = Readonly<typeof DEFAULT_LIMITS>;
 
 /** An Event and its repeats. */
 interface Series {

@@ -11,21 +11,8 @@ export interface Health {
   readonly message: string;
 }
 
-export interface WatchState {
-  /** A list has succeeded. Until then, an object's absence means nothing. */
-  readonly synced: boolean;
-  /** Since the last list, event or bookmark; before the first, since the start. */
-  readonly ageMs: number;
-  /** Why the last attempt failed, until one succeeds. */
-  readonly error?: string;
-}
-
 export function starting(waitingFor: string): Health {
   return { ok: false, reason: "Starting", message: `waiting for ${waitingFor}` };
-}
-
-export function nodeMissing(name: string): Health {
-  return { ok: false, reason: "NodeMissing", message: `there is no Node named ${name}; check --node-name` };
 }
 
 export const DRA_UNAVAILABLE: Health = {
@@ -38,11 +25,8 @@ export const DRA_UNAVAILABLE: Health = {
 export function failure(action: string, error: unknown): Health {
   const status = error instanceof ApiError ? error.status : undefined;
   const reason = status === 0 ? "ApiUnreachable" : status === 401 || status === 403 ? "Forbidden" : "ApiError";
-  return {
-    ok: false,
-    reason,
-    message: `cannot ${action}: ${error instanceof ApiError ? error.detail : messageOf(error)}`,
-  };
+  const cause = error instanceof ApiError ? error.detail : messageOf(error);
+  return { ok: false, reason, message: `cannot ${action}: ${cause}` };
 }
 
 /** A part that has a health, logs its changes and tells subscribers of them. */

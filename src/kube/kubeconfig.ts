@@ -12,7 +12,7 @@ import {
   type User,
 } from "@kubernetes/client-node/dist/config_types.js";
 import { load } from "js-yaml";
-import { messageOf, NodeallocError } from "../support/errors.ts";
+import { invalid, messageOf } from "../support/errors.ts";
 import { decodeText } from "../support/text.ts";
 
 const SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -61,8 +61,7 @@ export function findTarget(options: TargetOptions = {}, env: NodeJS.ProcessEnv =
   }
   const usual = path.join(env.HOME ?? homedir(), ".kube", "config");
   if (existsSync(usual)) return select([usual], options);
-  throw new NodeallocError(
-    "invalid",
+  throw invalid(
     `no credentials for the API server: there is no service account token and no ${usual}; pass --kubeconfig`,
   );
 }
@@ -74,7 +73,7 @@ function select(files: readonly string[], options: TargetOptions): Target {
     const entry = entries.find((candidate) => candidate.name === name);
     if (entry) return entry;
     const missing = name ? `${kind} named ${JSON.stringify(name)}` : "current-context";
-    throw new NodeallocError("invalid", `kubeconfig ${files.join(path.delimiter)} has no ${missing}`);
+    throw invalid(`kubeconfig ${files.join(path.delimiter)} has no ${missing}`);
   };
   const contexts = configs.flatMap((config) => config.contexts);
   const clusters = configs.flatMap((config) => config.clusters);
@@ -110,6 +109,6 @@ function read(file: string): Kubeconfig {
     };
   } catch (cause) {
     // A YAML error goes on to quote the file, which holds secrets.
-    throw new NodeallocError("invalid", `cannot read kubeconfig ${file}: ${messageOf(cause).split("\n")[0]}`);
+    throw invalid(`cannot read kubeconfig ${file}: ${messageOf(cause).split("\n")[0]}`);
   }
 }

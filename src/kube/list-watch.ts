@@ -4,8 +4,8 @@ import { messageOf } from "../support/errors.ts";
 import type { Logger } from "../support/logger.ts";
 import type { ApiClient } from "./api-client.ts";
 import { ApiError, hasStatus, type StatusBody } from "./api-error.ts";
-import { Backoff } from "./backoff.ts";
-import type { WatchState } from "./health.ts";
+import { selecting } from "./paths.ts";
+import { Backoff } from "./timing.ts";
 import type { WireList, WireObject } from "./wire.ts";
 
 export interface ListWatchOptions<Raw, View> {
@@ -21,6 +21,15 @@ export interface ListWatchOptions<Raw, View> {
   onChange?(view: View | undefined, previous: View | undefined): void;
   /** After each list and event, and when `error` changes. */
   onState?(): void;
+}
+
+export interface WatchState {
+  /** A list has succeeded. Until then, an object's absence means nothing. */
+  readonly synced: boolean;
+  /** Since the last list, event or bookmark; before the first, since the start. */
+  readonly ageMs: number;
+  /** Why the last attempt failed, until one succeeds. */
+  readonly error?: string;
 }
 
 interface Entry<View> {
@@ -55,7 +64,7 @@ export class ListWatch<Raw extends WireObject, View> {
   }
 
   /** Some object exists whose latest form could not be converted. */
-  get hasUnreadable(): boolean {
+  protected get hasUnreadable(): boolean {
     return [...this.entries.values()].some((entry) => entry.unreadable);
   }
 
@@ -236,4 +245,38 @@ function parseEvent(line: string): { type: string; object: unknown } {
     // Reported below.
   }
   return { type: "ERROR", object: { code: 200, message: "the watch sent something that is not an event" } };
+}
+
+export interface ObjectWatchOptions<Raw, View>
+  extends Pick<ListWatchOptions<Raw, View>, "client" | "logger" | "metadataOnly" | "convert"> {
+  readonly collection: string;
+  readonly name: string;
+  /** `value` has changed. */
+  onChange(): void;
+  /** `error` has changed. */
+  onError?(): void;
+}
+
+/** Watches one object by name, whether it exists or not. The API server indexes such watches. */
+export class ObjectWatch<Raw extends WireObject, View> extends ListWatch<Raw, View> {
+  private current: View | null | undefined;
+
+  constructor({ collection, name, onChange, onError, ...options }: ObjectWatchOptions<Raw, View>) {
+    let knownError: unknown;
+    const onState = (): void => {
+      const value = this.synced && !this.hasUnreadable ? (this.items()[0] ?? null) : undefined;
+      const changed = value !== this.current;
+      const errorChanged = this.error !== knownError;
+      this.current = value;
+      knownError = this.error;
+      if (changed) onChange();
+      if (errorChanged) onError?.();
+    };
+    super({ ...options, path: collection, fieldSelector: selecting({ "metadata.name": name }), onState });
+  }
+
+  /** `null` when the object is known not to exist, `undefined` when that is not known or it cannot be read. */
+  get value(): View | null | undefined {
+    return this.current;
+  }
 }

@@ -2,8 +2,8 @@ import { deepFreeze } from "../support/frozen.ts";
 import { Listeners } from "../support/listeners.ts";
 import type { Logger } from "../support/logger.ts";
 import type { ApiClient } from "./api-client.ts";
-import { failure, type Health, nodeMissing, starting } from "./health.ts";
-import { ObjectWatch } from "./object-watch.ts";
+import { failure, type Health, starting } from "./health.ts";
+import { ObjectWatch } from "./list-watch.ts";
 import { NODES } from "./paths.ts";
 import { type WireNode, type WireObject, wireAmount, wireMillis } from "./wire.ts";
 
@@ -48,7 +48,8 @@ export class NodeWatch {
 
   /** Why `node` is absent. */
   get absence(): Health {
-    if (this.node === null) return nodeMissing(this.name);
+    const message = `there is no Node named ${this.name}; check --node-name`;
+    if (this.node === null) return { ok: false, reason: "NodeMissing", message };
     return this.watch.error ? failure(`read Node ${this.name}`, this.watch.error) : starting(`Node ${this.name}`);
   }
 

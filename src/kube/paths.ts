@@ -1,5 +1,5 @@
 import manifest from "../../package.json" with { type: "json" };
-import { NodeallocError } from "../support/errors.ts";
+import { invalid } from "../support/errors.ts";
 import { DRIVER } from "../support/names.ts";
 
 export type Query = Readonly<Record<string, string | undefined>>;
@@ -20,7 +20,7 @@ export const ADMISSION_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validat
 
 /** The path of one object in a collection. The name stays one segment, whatever it holds. */
 export function objectPath(collection: string, name: string): string {
-  if (/^\.{0,2}$/.test(name)) throw new NodeallocError("invalid", `${JSON.stringify(name)} is not an object's name`);
+  if (/^\.{0,2}$/.test(name)) throw invalid(`${JSON.stringify(name)} is not an object's name`);
   return `${collection}/${encodeURIComponent(name)}`;
 }
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { toPodView } from "./pod-view.ts";
+import { toPodView } from "./views.ts";
 
 const metadata = { namespace: "ns", name: "web", uid: "u1", creationTimestamp: "2026-01-02T03:04:05Z" };
 const pod = (spec = {}, status = {}, meta = {}) =>

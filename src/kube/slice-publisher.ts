@@ -6,22 +6,18 @@ import { DRIVER } from "../support/names.ts";
 import { WorkQueue } from "../support/work-queue.ts";
 import type { ApiClient } from "./api-client.ts";
 import { hasStatus, unlessMissing } from "./api-error.ts";
-import { retryDelay } from "./backoff.ts";
 import { DRA_UNAVAILABLE, failure, type Health, HealthSource, starting } from "./health.ts";
-import { ListWatch } from "./list-watch.ts";
+import { ListWatch, ObjectWatch } from "./list-watch.ts";
 import type { NodeWatch } from "./node-watch.ts";
-import { ObjectWatch } from "./object-watch.ts";
 import { ADMISSION_BINDINGS, ADMISSION_POLICIES, objectPath, SLICES, selecting } from "./paths.ts";
 import {
   gateProbe,
   isConsumable,
   mayHaveSchedulerBug,
-  type ServerVersion,
-  SINGLE_DEVICE_POLICY,
-} from "./server-features.ts";
-import {
   type Pool,
   planSlices,
+  type ServerVersion,
+  SINGLE_DEVICE_POLICY,
   type SlicePlan,
   type StoredSlice,
   sameDevices,
@@ -30,6 +26,7 @@ import {
   toStoredSlice,
   type WantedSlice,
 } from "./slice-plan.ts";
+import { retryDelay } from "./timing.ts";
 import type { WireList, WireObject, WireSlice } from "./wire.ts";
 
 const MAX_DEVICES_PER_SLICE = 128;
@@ -38,6 +35,7 @@ const GATHER_MS = 50;
 // Bounds the cost of a quarrel with another writer.
 const REST_AFTER_WRITES_MS = 1000;
 
+const published = (message: string): Health => ({ ok: true, reason: "AsExpected", message });
 const NO_DEVICES_YET = starting("the node's devices");
 const GATE_OFF: Health = {
   ok: false,
@@ -58,7 +56,7 @@ export class SlicePublisher extends HealthSource {
   private readonly node: NodeWatch;
   private readonly ours: string;
   private readonly slices: ListWatch<WireSlice, StoredSlice>;
-  private readonly policyParts: ObjectWatch<WireObject, true>[];
+  private readonly policyParts: ObjectWatch<WireObject, boolean>[];
   private readonly queue: WorkQueue;
   private devices: readonly Device[] | undefined;
   /** Forgotten at each reconnection, since a gate or version changes only with a restart of the server. */
@@ -83,22 +81,11 @@ export class SlicePublisher extends HealthSource {
     });
     const trigger = (): void => this.queue.add();
     const shared = { client, logger };
-    this.slices = new ListWatch({
-      ...shared,
-      path: SLICES,
-      fieldSelector: this.ours,
-      convert: toStoredSlice,
-      onState: trigger,
-    });
-    const policy = {
-      ...shared,
-      name: SINGLE_DEVICE_POLICY,
-      convert: () => true as const,
-      onChange: trigger,
-      onError: trigger,
-    };
+    const ours = { path: SLICES, fieldSelector: this.ours };
+    this.slices = new ListWatch({ ...shared, ...ours, convert: toStoredSlice, onState: trigger });
+    const policy = { ...shared, name: SINGLE_DEVICE_POLICY, onChange: trigger, onError: trigger };
     this.policyParts = [ADMISSION_POLICIES, ADMISSION_BINDINGS].map(
-      (collection) => new ObjectWatch({ ...policy, collection }),
+      (collection) => new ObjectWatch({ ...policy, collection, convert: () => true }),
     );
   }
 
@@ -137,8 +124,7 @@ export class SlicePublisher extends HealthSource {
     if (!node.node) return node.absence;
     const empty: Pool = { nodeName: node.name, nodeUid: node.node.uid, slices: [] };
     const withdraw = (health: Health): Promise<Health> => this.apply(empty, signal).then(() => health);
-    if (devices.length === 0)
-      return withdraw({ ok: true, reason: "AsExpected", message: "there are no devices to publish" });
+    if (devices.length === 0) return withdraw(published("there are no devices to publish"));
 
     const { schedulerBug, consumable } = await this.learnServer(signal);
     if (!consumable) return withdraw(GATE_OFF);
@@ -150,11 +136,7 @@ export class SlicePublisher extends HealthSource {
     }
     const wanted = splitIntoSlices(node.name, devices, schedulerBug ? 1 : MAX_DEVICES_PER_SLICE);
     if (!(await this.apply({ ...empty, slices: wanted }, signal))) return withdraw(GATE_OFF);
-    return {
-      ok: true,
-      reason: "AsExpected",
-      message: `publishing ${devices.length} device${devices.length === 1 ? "" : "s"}`,
-    };
+    return published(`publishing ${devices.length} device${devices.length === 1 ? "" : "s"}`);
   }
 
   private async learnServer(signal: AbortSignal): Promise<{ schedulerBug: boolean; consumable: boolean }> {
@@ -170,11 +152,7 @@ export class SlicePublisher extends HealthSource {
       if (schedulerBug) part.start();
       else part.stop();
     }
-    return this.remember(schedulerBug, isConsumable(probe));
-  }
-
-  private remember(schedulerBug: boolean, consumable: boolean): NonNullable<SlicePublisher["server"]> {
-    this.server = { schedulerBug, consumable, at: performance.now() };
+    this.server = { schedulerBug, consumable: isConsumable(probe), at: performance.now() };
     return this.server;
   }
 
@@ -202,7 +180,7 @@ export class SlicePublisher extends HealthSource {
         const stored = await client.send<WireSlice>(over ? "PUT" : "POST", path, body, { signal });
         this.written.set(slice.name, { sent: slice, stored: toStoredSlice(stored) });
         if (isConsumable(stored)) continue;
-        this.remember(this.server?.schedulerBug ?? true, false);
+        this.server = { schedulerBug: this.server?.schedulerBug ?? true, consumable: false, at: performance.now() };
         return false;
       } catch (error) {
         // One device that the server finds invalid does not keep the others back.

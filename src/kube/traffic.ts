@@ -30,12 +30,6 @@ export class Traffic {
 
   snapshot(connections: number): ApiStats {
     const { watchesOpen, bytesSent, bytesReceived } = this;
-    return {
-      requests: [...this.requests.values()],
-      watchesOpen,
-      connections,
-      bytesSent,
-      bytesReceived,
-    };
+    return { requests: [...this.requests.values()], watchesOpen, connections, bytesSent, bytesReceived };
   }
 }

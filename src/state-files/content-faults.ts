@@ -1,4 +1,13 @@
-import { type CpuRange, MAX_CPUS, parseCpuList, parseCpuRanges } from "../linux/cpu-list.ts";
+import {
+  type CpuRange,
+  difference,
+  formatCpuList,
+  intersection,
+  MAX_CPUS,
+  parseCpuList,
+  parseCpuRanges,
+  union,
+} from "../linux/cpu-list.ts";
 import { quote } from "../support/safe-text.ts";
 import type { CpuAssignment, CpuState, State } from "./reading.ts";
 
@@ -40,4 +49,43 @@ export function holderOf({ podUid, container }: Pick<CpuAssignment, "podUid" | "
   return [container !== undefined && `container ${container}`, podUid !== undefined && `pod ${podUid}`]
     .filter(Boolean)
     .join(" of ");
+}
+
+// Under the static policy kubelet compares the file's CPU sets with the machine and its reserved CPUs at each start.
+
+/** Whatever is left out is not checked. */
+export interface CpuSettings {
+  readonly online?: readonly number[];
+  readonly reserved?: readonly number[];
+  /** The policy option `strict-cpu-reservation`, which keeps the reserved CPUs out of the default set. */
+  readonly strict?: boolean;
+}
+
+/** The CPUs of these assignments, ascending. One that is no CPU list counts for none. */
+export function cpusOf(assignments: readonly CpuAssignment[]): number[] {
+  const isHeld = new Uint8Array(MAX_CPUS);
+  for (const [low, high] of assignments.flatMap(({ cpus }) => parseCpuRanges(cpus) ?? []))
+    isHeld.fill(1, low, high + 1);
+  return [...isHeld.keys()].filter((cpu) => isHeld[cpu]);
+}
+
+/** Why kubelet would refuse the sets with these settings. */
+export function cpuSetFaults(state: CpuState, { online, reserved = [], strict }: CpuSettings): string[] {
+  const shared = parseCpuList(state.defaultCpus);
+  // Kubelet fills an empty state in from the machine.
+  if (state.policy !== "static" || !shared?.length) return [];
+  const known = union([shared, cpusOf(state.assignments)]);
+  const hint = strict
+    ? ""
+    : " (if kubelet has strict-cpu-reservation, add --strict-cpu-reservation and --reserved-cpus)";
+  const faults: [cpus: number[], fault: string][] = [
+    [online ? difference(known, online) : [], "in the file but not online on the machine"],
+    [online ? difference(online, [...known, ...reserved]) : [], `online on the machine but not in the file${hint}`],
+    strict
+      ? [intersection(reserved, known), "strictly reserved, yet in the file"]
+      : [difference(reserved, shared), "reserved, yet not in the default set"],
+  ];
+  return faults
+    .filter(([cpus]) => cpus.length > 0)
+    .map(([cpus, fault]) => `${cpus.length > 1 ? `CPUs ${formatCpuList(cpus)} are` : `CPU ${cpus} is`} ${fault}`);
 }

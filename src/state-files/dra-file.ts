@@ -1,10 +1,10 @@
-import { NodeallocError } from "../support/errors.ts";
-import { encode } from "./go/encode.ts";
+import { invalid, NodeallocError } from "../support/errors.ts";
 import { slice } from "./go/types.ts";
+import { encode } from "./go/write.ts";
 import { DRA_LAYOUTS, type DraLayout, newestClaim, type StoredClaim } from "./layouts/dra.ts";
 import { convert } from "./layouts/layout.ts";
+import { StateFile } from "./read.ts";
 import type { DraClaim, DraDevice } from "./reading.ts";
-import { StateFile } from "./state-file.ts";
 
 const READ_ONLY = new NodeallocError("unsupported", "DRA files from before 1.31 are read and verified only");
 
@@ -39,7 +39,7 @@ export function generationToWrite(old: StateFile, kubeletMinor: number | undefin
   if (kubeletMinor === undefined) {
     // Every kubelet from 1.31 on reads the newest generation, and skips the keys that it does not know.
     if (!/"version"\s*:/.test(old.text)) return "1.35";
-    throw new NodeallocError("invalid", "a kubelet from before 1.31 wrote this file: add --kubelet-version");
+    throw invalid("a kubelet from before 1.31 wrote this file: add --kubelet-version");
   }
   if (kubeletMinor < 31) throw READ_ONLY;
   return kubeletMinor >= 35 ? "1.35" : "1.32";

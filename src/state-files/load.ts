@@ -1,6 +1,6 @@
 import { constants } from "node:fs";
 import { open } from "node:fs/promises";
-import { NodeallocError } from "../support/errors.ts";
+import { invalid, NodeallocError } from "../support/errors.ts";
 
 export const MAX_BYTES = 64 * 1024 * 1024;
 export const TOO_LARGE = "it is larger than 64 MiB, which no state file is";
@@ -11,21 +11,25 @@ export async function loadStateBytes(path: string): Promise<Buffer> {
   const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
   try {
     const stats = await file.stat();
-    if (!stats.isFile()) throw new NodeallocError("invalid", `${path} is not a regular file`);
+    if (!stats.isFile()) throw invalid(`${path} is not a regular file`);
     if (stats.size > MAX_BYTES) throw new NodeallocError("unsupported", TOO_LARGE);
-    return await collectStateBytes(file.createReadStream({ autoClose: false }));
+    return await collectBytes(file.createReadStream({ autoClose: false }));
   } finally {
     await file.close();
   }
 }
 
 /** Reads a stream to its end, or until it has passed the limit. */
-export async function collectStateBytes(stream: AsyncIterable<Buffer>): Promise<Buffer> {
+export async function collectBytes(
+  stream: AsyncIterable<Buffer>,
+  limit = MAX_BYTES,
+  tooLarge = TOO_LARGE,
+): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of stream) {
     size += chunk.length;
-    if (size > MAX_BYTES) throw new NodeallocError("unsupported", TOO_LARGE);
+    if (size > limit) throw new NodeallocError("unsupported", tooLarge);
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);

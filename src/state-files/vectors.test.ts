@@ -3,8 +3,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { readStateFile } from "./read.ts";
-import { StateFile } from "./state-file.ts";
+import { readStateFile, StateFile } from "./read.ts";
 
 const folder = process.env.NODEALLOC_CHECKPOINT_VECTORS;
 

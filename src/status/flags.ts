@@ -4,6 +4,7 @@ import { qualifiedName } from "../support/names.ts";
 import { listSome } from "../support/short-list.ts";
 import { knowsKubeletClaims, type StatusInputs } from "./inputs.ts";
 import { deviceKey, type NodeClaim } from "./node-claims.ts";
+import type { ClaimStatus } from "./schema.ts";
 import { sortedBy } from "./stable-form.ts";
 
 /** By reason: the condition that a flag turns False, and what that condition says either way. */
@@ -44,7 +45,7 @@ export interface Flag {
   readonly devices?: readonly string[];
 }
 
-export function flagKey(reason: string, claimUid: string): string {
+function flagKey(reason: string, claimUid: string): string {
   return `${reason}/${claimUid}`;
 }
 
@@ -114,4 +115,48 @@ function findHeldTwice(claims: readonly NodeClaim[], { published }: StatusInputs
     const pod = sortedBy(claim.users, (user) => [user.name])[0];
     return { reason: "DeviceHeldTwice", claim, message, pod, devices };
   });
+}
+
+export interface TimedFlags {
+  /** The suspicions that have lasted for the grace period. */
+  readonly raised: readonly Flag[];
+  /** Those of `raised` that no earlier call, and no earlier agent, has raised. */
+  readonly fresh: readonly Flag[];
+  /** When the next suspicion will have lasted long enough. */
+  readonly nextDue?: number;
+}
+
+/** Turns a suspicion into a flag once it has lasted. Times are milliseconds on any clock that never jumps. */
+export class FlagTimer {
+  #suspects = new Map<string, { since: number; raised: boolean }>();
+  #inherited = { keys: new Set<string>(), until: 0 };
+
+  constructor(private readonly graceMs: number) {}
+
+  /** Takes over the flags of an earlier agent, so that a restart does not clear them for a grace period. */
+  inherit(claims: readonly ClaimStatus[], now: number): void {
+    const keys = claims.flatMap(({ uid, problems = [] }) => problems.map(({ reason }) => flagKey(reason, uid)));
+    this.#inherited = { keys: new Set(keys), until: now + this.graceMs };
+  }
+
+  update(suspicions: readonly Flag[], now: number): TimedFlags {
+    const earlier = this.#suspects;
+    this.#suspects = new Map();
+    const raised: Flag[] = [];
+    const fresh: Flag[] = [];
+    let nextDue = Number.POSITIVE_INFINITY;
+    for (const flag of suspicions) {
+      const key = flagKey(flag.reason, flag.claim.uid);
+      const suspect = earlier.get(key) ?? { since: now, raised: false };
+      this.#suspects.set(key, suspect);
+      if (now < this.#inherited.until && this.#inherited.keys.delete(key)) suspect.raised = true;
+      if (!suspect.raised && now - suspect.since >= this.graceMs) {
+        suspect.raised = true;
+        fresh.push(flag);
+      }
+      if (suspect.raised) raised.push(flag);
+      else nextDue = Math.min(nextDue, suspect.since + this.graceMs);
+    }
+    return { raised, fresh, ...(Number.isFinite(nextDue) && { nextDue }) };
+  }
 }

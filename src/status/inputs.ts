@@ -1,3 +1,4 @@
+import type { PodResources } from "../kubelet/pod-resources.ts";
 import type { ClaimReader } from "../model/claim-reader.ts";
 import type { ClaimView, Cluster } from "../model/cluster.ts";
 import type { Finding } from "../model/device.ts";
@@ -23,23 +24,11 @@ export interface Source<State> {
   readonly content?: { readonly state: State; readonly format?: string; readonly changedAt?: number };
 }
 
-export interface DevicePluginState {
-  /** The IDs of healthy devices, by extended resource. */
-  readonly allocatable: ReadonlyMap<string, ReadonlySet<string>>;
-  readonly assignments: readonly {
-    readonly namespace: string;
-    readonly pod: string;
-    readonly container: string;
-    readonly resource: string;
-    readonly deviceIds: readonly string[];
-  }[];
-}
-
 export interface KubeletSources {
   readonly dra: Source<DraState>;
   readonly memory: Source<MemoryState>;
   readonly cpu: Source<CpuState>;
-  readonly devicePlugins: Source<DevicePluginState>;
+  readonly devicePlugins: Source<PodResources>;
 }
 
 /** A device as its driver publishes it for this node. */

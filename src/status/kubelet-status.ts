@@ -1,12 +1,13 @@
 // Shows what kubelet's own managers have given out.
 
+import type { PodResources } from "../kubelet/pod-resources.ts";
 import type { PodView } from "../model/cluster.ts";
 import type { CpuState, MemoryNode, MemoryState } from "../state-files/reading.ts";
 import { timestamp } from "../support/json-values.ts";
 import { qualifiedName } from "../support/names.ts";
 import { formatQuantity } from "../support/quantity.ts";
 import { clip } from "../support/safe-text.ts";
-import type { DevicePluginState, Source, StatusInputs } from "./inputs.ts";
+import type { Source, StatusInputs } from "./inputs.ts";
 import { capacityStatus } from "./node-devices.ts";
 import type { KubeletStatus } from "./schema.ts";
 import { sortedBy } from "./stable-form.ts";
@@ -86,7 +87,7 @@ function cpuStatus(state: CpuState, holderOf: (assignee: Assignee) => Holder) {
   };
 }
 
-function devicePluginStatus(state: DevicePluginState, pods: readonly PodView[]) {
+function devicePluginStatus(state: PodResources, pods: readonly PodView[]) {
   const byName = new Map(pods.map((pod) => [qualifiedName(pod), pod]));
   const held = new Map<string, Set<string>>([...state.allocatable.keys()].map((resource) => [resource, new Set()]));
   const assignments = state.assignments.flatMap(({ deviceIds, ...assignment }) => {

@@ -1,8 +1,7 @@
 // Joins what the API server, kubelet and our own cache each know of a claim.
 
 import type { HeldClaim, TroubledClaim } from "../model/claim-reader.ts";
-import type { ClaimView, ObjectRef, PodView } from "../model/cluster.ts";
-import { reserves } from "../model/cluster.ts";
+import { type ClaimView, type ObjectRef, type PodView, reserves } from "../model/cluster.ts";
 import type { DraClaim } from "../state-files/reading.ts";
 import { DRIVER } from "../support/names.ts";
 import { knowsKubeletClaims, type StatusInputs } from "./inputs.ts";

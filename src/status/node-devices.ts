@@ -1,8 +1,7 @@
 // Works out each device's use: from our ledger for ours, and from slices and claims for all others.
 
 import type { DeviceUse } from "../model/claim-reader.ts";
-import type { Finding } from "../model/device.ts";
-import { NUMA_NODE } from "../model/device.ts";
+import { type Finding, NUMA_NODE } from "../model/device.ts";
 import { excess, max, min, sum } from "../support/arithmetic.ts";
 import { DRIVER, qualifiedName } from "../support/names.ts";
 import { formatQuantity, type Unit } from "../support/quantity.ts";

@@ -1,9 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { Assessor } from "./assessor.ts";
-import { toStatus } from "./report.ts";
+import { Assessor, MAX_STATUS_BYTES, toStatus } from "./report.ts";
 import { statusSchema } from "./schema.ts";
-import { MAX_STATUS_BYTES } from "./size-limit.ts";
 
 const GRACE = 120_000;
 const GI = 1024n ** 3n;

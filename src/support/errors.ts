@@ -23,6 +23,20 @@ export class NodeallocError extends Error {
   }
 }
 
+export function invalid(message: string, options?: ErrorOptions): NodeallocError {
+  return new NodeallocError("invalid", message, options);
+}
+
+/** Returns a failure that we foresaw as a value. Any other is thrown on. */
+export function attempt<T>(work: () => T): T | NodeallocError {
+  try {
+    return work();
+  } catch (error) {
+    if (error instanceof NodeallocError) return error;
+    throw error;
+  }
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -1,7 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { ApiError } from "../kube/api-error.ts";
-import { retryDelay } from "../kube/backoff.ts";
-import { DEFAULT_TIMING as timing } from "../kube/timing.ts";
+import { retryDelay, DEFAULT_TIMING as timing } from "../kube/timing.ts";
 import { WorkQueue } from "./work-queue.ts";
 
 beforeEach(() => vi.useFakeTimers());

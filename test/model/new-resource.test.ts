@@ -6,7 +6,7 @@ import { checkNode } from "../../src/cli/doctor/node-checks.ts";
 import type { Enforcer } from "../../src/model/enforcer.ts";
 import { RESOURCES } from "../../src/resources/registry.ts";
 import { renderCrd } from "../../src/status/crd.ts";
-import { summarize } from "../../src/status/summary.ts";
+import { summarize } from "../../src/status/report.ts";
 import { recordPath } from "./agent-process.ts";
 import { widget } from "./widget.ts";
 import { World } from "./world.ts";

@@ -5,10 +5,10 @@ import { stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { status } from "@grpc/grpc-js";
-import { readPodResources } from "../../kubelet/pod-resources.ts";
+import { type PodResources, readPodResources } from "../../kubelet/pod-resources.ts";
 import type { KubeletClaim, ReadKubeletClaims } from "../../model/kubelet-claim.ts";
 import type { DraClaim } from "../../state-files/reading.ts";
-import type { DevicePluginState, KubeletSources, Source } from "../../status/inputs.ts";
+import type { KubeletSources, Source } from "../../status/inputs.ts";
 import { hasCode, messageOf } from "../../support/errors.ts";
 import { Listeners } from "../../support/listeners.ts";
 import type { Logger } from "../../support/logger.ts";
@@ -146,7 +146,7 @@ function ourPartOf({ uid, namespace, name, podUids, drivers, devices }: DraClaim
 /** What kubelet's pod-resources socket last said of device plugins. */
 class DevicePluginSource {
   readonly path: string;
-  source: Source<DevicePluginState>;
+  source: Source<PodResources>;
 
   constructor(
     kubeletDir: string,

@@ -3,7 +3,7 @@ import { parseCpuList } from "../../linux/cpu-list.ts";
 import { parseKubeletMinor } from "../../state-files/verify/kubelet-readers.ts";
 import { NodeallocError } from "../../support/errors.ts";
 import { escapeControls, renderJson } from "../../support/safe-text.ts";
-import { WrongCall } from "../shared/run-program.ts";
+import { repeated, WrongCall } from "../shared/run-program.ts";
 import type { RepairFlags } from "./repair.ts";
 import type { Report } from "./report.ts";
 
@@ -78,10 +78,6 @@ function cpuList(list: string): number[] {
   const cpus = parseCpuList(list.trim().replace(/\s*,\s*/g, ","));
   if (!cpus?.length) throw new InvalidArgumentError("Give a list such as 0-1,16.");
   return cpus;
-}
-
-function repeated(value: string, earlier: readonly string[] = []): string[] {
-  return [...earlier, value];
 }
 
 function commaSeparated(value: string, earlier: readonly string[] = []): string[] {

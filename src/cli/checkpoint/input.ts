@@ -4,9 +4,9 @@ import { basename, dirname, join, resolve } from "node:path";
 import { looksLikeRecord } from "../../checkpoint/record.ts";
 import { RECORD_SUFFIX, RECORDS_DIRECTORY, SET_ASIDE_DIRECTORY } from "../../checkpoint/record-store.ts";
 import { LOCK_FILE } from "../../checkpoint/state-lock.ts";
-import { collectStateBytes, loadStateBytes } from "../../state-files/load.ts";
+import { collectBytes, loadStateBytes } from "../../state-files/load.ts";
+import { MISSING, StateFile } from "../../state-files/read.ts";
 import { FILE_NAMES, type StateKind } from "../../state-files/reading.ts";
-import { MISSING, StateFile } from "../../state-files/state-file.ts";
 import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
 import { decodeText } from "../../support/text.ts";
 import { WrongCall } from "../shared/run-program.ts";
@@ -61,7 +61,7 @@ export async function openInput(path: string): Promise<FileInput | RecordsInput>
 
 function readBytes(path: string, stats: Stats | undefined): Promise<Buffer> {
   if (stats?.isFile()) return loadStateBytes(path);
-  return collectStateBytes(stats && path !== "/dev/stdin" ? createReadStream(path) : process.stdin);
+  return collectBytes(stats && path !== "/dev/stdin" ? createReadStream(path) : process.stdin);
 }
 
 async function openDirectory(path: string): Promise<RecordsInput> {

@@ -5,7 +5,7 @@ import { type BadRecord, RECORD_SUFFIX, RecordStore, type Scan, scanRecords } fr
 import { lockState } from "../../checkpoint/state-lock.ts";
 import { reformatJson } from "../../state-files/go/json-reader.ts";
 import { realDisk } from "../../support/disk.ts";
-import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
+import { attempt, hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
 import { DRIVER, qualifiedName } from "../../support/names.ts";
 import { formatQuantity } from "../../support/quantity.ts";
 import { decodeText } from "../../support/text.ts";
@@ -91,11 +91,8 @@ async function scan(input: RecordsInput, node?: string): Promise<Scan> {
     const decoded = decodeRecord(input.bytes);
     const ownName = !input.stateDir && decoded.kind === "good" && decoded.record.claim.uid;
     const name = `${ownName || basename(input.path, RECORD_SUFFIX)}${RECORD_SUFFIX}`;
-    const found = await scanRecords(
-      { ...realDisk, list: async () => [name], read: async () => input.bytes },
-      "",
-      owner,
-    );
+    const oneFile = { ...realDisk, list: async () => [name], read: async () => input.bytes };
+    const found = await scanRecords(oneFile, "", owner);
     return { ...found, bad: found.bad.map((record): BadRecord => ({ ...record, path: input.path })) };
   }
   try {
@@ -108,19 +105,14 @@ async function scan(input: RecordsInput, node?: string): Promise<Scan> {
 
 function summary({ path }: RecordsInput, { records, bad }: Scan): Report {
   const good = bad.length === 0;
+  const counts = `${records.length} verified, ${bad.length} bad`;
+  const problems = bad.map((record) => `${record.path} (${record.kind}): ${record.cause}`);
   return {
     good,
     json: { path, kind: "nodealloc", good, verified: records.length, bad },
     lines: [
-      ...facts(
-        ["Path", path],
-        ["Kind", "nodealloc records"],
-        ["Records", `${records.length} verified, ${bad.length} bad`],
-      ),
-      ...section(
-        "Problems",
-        bad.map((record) => `${record.path} (${record.kind}): ${record.cause}`),
-      ),
+      ...facts(["Path", path], ["Kind", "nodealloc records"], ["Records", counts]),
+      ...section("Problems", problems),
     ],
   };
 }
@@ -139,11 +131,7 @@ function grantRows({ claim, policy }: ClaimRecord): string[][] {
 
 /** The record as it was stored, if it went through an editor or `jq` and nothing else is wrong with it. */
 function undoReformatting(bytes: Buffer): Buffer | undefined {
-  try {
-    const restored = Buffer.from(`${reformatJson(decodeText(bytes), "")}\n`);
-    return !restored.equals(bytes) && decodeRecord(restored).kind === "good" ? restored : undefined;
-  } catch (error) {
-    if (error instanceof NodeallocError) return undefined;
-    throw error;
-  }
+  const restored = attempt(() => Buffer.from(`${reformatJson(decodeText(bytes), "")}\n`));
+  if (restored instanceof NodeallocError) return undefined;
+  return !restored.equals(bytes) && decodeRecord(restored).kind === "good" ? restored : undefined;
 }

@@ -1,15 +1,18 @@
 import { extendDraFile, generationToWrite, writeDraFile } from "../../state-files/dra-file.ts";
-import { readStateFile } from "../../state-files/read.ts";
+import { readStateFile, type StateFile } from "../../state-files/read.ts";
 import type { DraClaim } from "../../state-files/reading.ts";
-import { readCdiSpecs } from "../../state-files/repair/cdi-specs.ts";
-import { type Change, changesBetween } from "../../state-files/repair/changes.ts";
-import { type Plan, planRepair, type RepairRequest } from "../../state-files/repair/plan.ts";
-import { type LeftOut, rebuildClaims, type UsedClaim } from "../../state-files/repair/rebuild.ts";
+import { readCdiSpecs } from "../../state-files/repair/cdi-match.ts";
+import {
+  type Change,
+  changesBetween,
+  type Plan,
+  planRepair,
+  type RepairRequest,
+} from "../../state-files/repair/plan.ts";
+import { type LeftOut, rebuildClaims, survivingClaims, type UsedClaim } from "../../state-files/repair/rebuild.ts";
 import { replaceStateFile } from "../../state-files/repair/replace-file.ts";
-import { survivingClaims } from "../../state-files/repair/salvage.ts";
-import type { StateFile } from "../../state-files/state-file.ts";
 import { judge, type VerifyResult } from "../../state-files/verify/verify.ts";
-import { NodeallocError } from "../../support/errors.ts";
+import { invalid, NodeallocError } from "../../support/errors.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { WrongCall } from "../shared/run-program.ts";
 import { type FileInput, openInput } from "./input.ts";
@@ -130,7 +133,7 @@ export async function rebuild(
   const base = isIntact ? (repaired.text ?? file.text) : writeDraFile([], generationToWrite(file, minor));
   if (!flags.nodeName) {
     const reason = "it has to be rebuilt from the API server and the CDI files: add --node-name and --kubeconfig";
-    throw new NodeallocError("invalid", reason);
+    throw invalid(reason);
   }
   const reading = readStateFile(Buffer.from(base), "dra");
   if (reading.status !== "readable") throw new NodeallocError("damaged", reading.cause);

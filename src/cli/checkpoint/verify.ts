@@ -1,10 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { formatCpuList, parseCpuList } from "../../linux/cpu-list.ts";
+import { difference, formatCpuList, parseCpuList } from "../../linux/cpu-list.ts";
 import { type NumaTopology, readNumaTopology } from "../../linux/numa-topology.ts";
-import { POLICIES, policyNamed } from "../../state-files/content-faults.ts";
+import { type CpuSettings, POLICIES, policyNamed } from "../../state-files/content-faults.ts";
 import type { StateKind } from "../../state-files/reading.ts";
-import { type CpuSettings, without } from "../../state-files/verify/cpu-sets.ts";
 import { FIRST_POD_LEVEL_MINOR } from "../../state-files/verify/kubelet-readers.ts";
 import { judge, type Target, type VerifyResult } from "../../state-files/verify/verify.ts";
 import { messageOf } from "../../support/errors.ts";
@@ -38,18 +37,12 @@ export function diagnosis(path: string, verified: VerifyResult, { kubelet }: Tar
   const version = kubelet && reading.kind !== "network" ? `1.${kubelet.minor}` : undefined;
   const load = loads === undefined ? "may or may not load it" : loads ? "would load it" : "would NOT load it";
   const machine = fitsMachine ? "fits" : "does NOT fit";
+  const verdict = { good, kubeletVersion: version, loads, fitsMachine, loadedBy, problems, notes };
+  // The heading gives the cause of an unreadable file.
+  const unsaid = problems.filter((each) => reading.status === "readable" || each !== reading.cause);
   return {
     good,
-    json: {
-      ...headingJsonOf(path, reading),
-      good,
-      kubeletVersion: version,
-      loads,
-      fitsMachine,
-      loadedBy,
-      problems,
-      notes,
-    },
+    json: { ...headingJsonOf(path, reading), ...verdict },
     lines: [
       ...headingOf(path, reading),
       ...facts(
@@ -57,10 +50,7 @@ export function diagnosis(path: string, verified: VerifyResult, { kubelet }: Tar
         ["Kubelet", version && `${version} ${load}`],
         ["Machine", fitsMachine === undefined ? undefined : machine],
       ),
-      ...section(
-        "Problems",
-        reading.status === "readable" ? problems : problems.filter((each) => each !== reading.cause),
-      ),
+      ...section("Problems", unsaid),
       ...section("Notes", notes),
     ],
   };
@@ -82,14 +72,11 @@ export function targetOf(flags: VerifyFlags, kind: StateKind | undefined): Targe
   };
 }
 
-function cpuSettingsOf({
-  sysfsDir,
-  reservedCpus: reserved,
-  strictCpuReservation: strict,
-}: VerifyFlags): CpuSettings | undefined {
+function cpuSettingsOf(flags: VerifyFlags): CpuSettings | undefined {
+  const { sysfsDir, reservedCpus: reserved, strictCpuReservation: strict } = flags;
   if (strict && !reserved) throw new WrongCall("--strict-cpu-reservation needs --reserved-cpus");
   const online = sysfsDir === undefined ? undefined : onlineCpus(sysfsDir);
-  const absent = online && reserved ? without(reserved, online) : [];
+  const absent = online && reserved ? difference(reserved, online) : [];
   if (absent.length > 0) throw new WrongCall(`--reserved-cpus: the machine has no online CPU ${formatCpuList(absent)}`);
   return online || reserved ? { online, reserved, strict } : undefined;
 }

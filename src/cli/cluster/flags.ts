@@ -1,11 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
+import type { TargetOptions } from "../../kube/kubeconfig.ts";
 import { UNIT_MS } from "../../support/durations.ts";
+import { repeated } from "../shared/run-program.ts";
 
-export interface ClusterFlags {
-  readonly kubeconfig?: string;
-  readonly context?: string;
-  readonly cluster?: string;
-  readonly user?: string;
+export interface ClusterFlags extends TargetOptions {
   readonly namespace?: string;
   readonly server?: string;
   readonly token?: string;
@@ -36,10 +34,7 @@ export function addClusterFlags(command: Command): Command {
     .option("-s, --server <url>", "the API server's address")
     .option("--token <token>", "a bearer token")
     .option("--as <user>", "a user to impersonate")
-    .option("--as-group <group>", "a group to impersonate; may be repeated", (group, groups: string[] = []) => [
-      ...groups,
-      group,
-    ])
+    .option("--as-group <group>", "a group to impersonate; may be repeated", repeated)
     .option("--certificate-authority <file>", "the certificate to verify the server with")
     .option("--insecure-skip-tls-verify", "do not verify the server's certificate")
     .addOption(

@@ -1,6 +1,5 @@
 /** For users who may not read NodeAllocations: what a ResourceClaim's own status says, in the same form. */
-import { toClaimView } from "../../kube/claim-view.ts";
-import { toPodView } from "../../kube/pod-view.ts";
+import { toClaimView, toPodView } from "../../kube/views.ts";
 import type { WireClaim, WirePod } from "../../kube/wire.ts";
 import type { Reason } from "../../model/reasons.ts";
 import { deviceTypeOf } from "../../resources/registry.ts";

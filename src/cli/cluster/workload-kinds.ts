@@ -1,5 +1,5 @@
 import { objectPath } from "../../kube/paths.ts";
-import { NodeallocError } from "../../support/errors.ts";
+import { invalid, type NodeallocError } from "../../support/errors.ts";
 
 /** kubectl's short name, and the API group, of each kind that owns pods. */
 const KINDS = {
@@ -28,5 +28,5 @@ export function workloadPath(kind: WorkloadKind, namespace: string, name: string
 }
 
 export function notFound(kind: string, name: string, namespace: string): NodeallocError {
-  return new NodeallocError("invalid", `there is no ${kind} ${name} in namespace ${namespace}; -n chooses another`);
+  return invalid(`there is no ${kind} ${name} in namespace ${namespace}; -n chooses another`);
 }

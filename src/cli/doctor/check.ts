@@ -1,5 +1,5 @@
 import { hasStatus } from "../../kube/api-error.ts";
-import type { ServerVersion } from "../../kube/server-features.ts";
+import type { ServerVersion } from "../../kube/slice-plan.ts";
 import { type Check, fail, type Result, skip } from "../../model/check.ts";
 import { messageOf } from "../../support/errors.ts";
 import type { ClusterFacts } from "../cluster/facts.ts";

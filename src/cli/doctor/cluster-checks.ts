@@ -8,7 +8,7 @@ import {
   objectPath,
   SLICES,
 } from "../../kube/paths.ts";
-import { gateProbe, isConsumable, mayHaveSchedulerBug, SINGLE_DEVICE_POLICY } from "../../kube/server-features.ts";
+import { gateProbe, isConsumable, mayHaveSchedulerBug, SINGLE_DEVICE_POLICY } from "../../kube/slice-plan.ts";
 import type { WireSlice } from "../../kube/wire.ts";
 import { fail, pass, type Result, skip, warn } from "../../model/check.ts";
 import { REASONS } from "../../model/reasons.ts";
@@ -35,12 +35,9 @@ export async function checkCluster(scope: ClusterScope): Promise<NamedResult[]> 
     ...(mode === "manage" && { "feature-gate": () => checkGate(scope) }),
     rbac: () => checkRights(scope),
   });
+  const pods = () => checkPods(scope);
   if ((await facts.daemonSets())?.length === 0 && !(await facts.reports(node))?.length) {
-    return [
-      ...prerequisites,
-      { check: "install", ...skip("nodealloc is not installed yet") },
-      ...(await runChecks({ pods: () => checkPods(scope) })),
-    ];
+    return [...prerequisites, ...(await runChecks({ install: () => skip("nodealloc is not installed yet"), pods }))];
   }
   const installed = await runChecks({
     crd: () => checkCrd(scope),
@@ -48,7 +45,7 @@ export async function checkCluster(scope: ClusterScope): Promise<NamedResult[]> 
     ...(mode === "manage" && mayHaveSchedulerBug(version) && { "admission-policy": () => checkPolicy(scope) }),
     agents: () => checkAgents(scope),
     rollout: () => checkRollout(scope),
-    pods: () => checkPods(scope),
+    pods,
   });
   return [...prerequisites, ...installed];
 }
@@ -70,10 +67,8 @@ async function checkServer(scope: ClusterScope): Promise<Result> {
 }
 
 async function checkGate({ facts, node }: ClusterScope): Promise<Result> {
-  const off = fail(
-    "the API server has the feature gate DRAConsumableCapacity off",
-    REASONS.ConsumableCapacityDisabled.remedy,
-  );
+  const { remedy } = REASONS.ConsumableCapacityDisabled;
+  const off = fail("the API server has the feature gate DRAConsumableCapacity off", remedy);
   try {
     const probe = await facts.client.post<WireSlice>(SLICES, gateProbe(node ?? "probe"), { dryRun: "All" });
     return isConsumable(probe) ? pass("the API server has DRAConsumableCapacity on; kube-scheduler needs it too") : off;
@@ -107,16 +102,11 @@ async function checkClasses({ facts }: ClusterScope): Promise<Result> {
 }
 
 async function checkPolicy({ facts }: ClusterScope): Promise<Result> {
-  const paths = [ADMISSION_POLICIES, ADMISSION_BINDINGS].map((collection) =>
-    objectPath(collection, SINGLE_DEVICE_POLICY),
-  );
-  const found = await Promise.all(paths.map((path) => facts.client.find(path)));
-  return found.every(Boolean)
-    ? pass(`${SINGLE_DEVICE_POLICY} and its binding exist`)
-    : fail(
-        `${SINGLE_DEVICE_POLICY} or its binding is missing, so no devices are published below Kubernetes 1.36`,
-        REINSTALL,
-      );
+  const find = (collection: string) => facts.client.find(objectPath(collection, SINGLE_DEVICE_POLICY));
+  const found = await Promise.all([ADMISSION_POLICIES, ADMISSION_BINDINGS].map(find));
+  if (found.every(Boolean)) return pass(`${SINGLE_DEVICE_POLICY} and its binding exist`);
+  const effect = "no devices are published below Kubernetes 1.36";
+  return fail(`${SINGLE_DEVICE_POLICY} or its binding is missing, so ${effect}`, REASONS.AdmissionPolicyMissing.remedy);
 }
 
 // The versions of kubelet and of the container runtime that have a fault which matters to us.

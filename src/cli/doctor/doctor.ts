@@ -1,4 +1,4 @@
-import type { ServerVersion } from "../../kube/server-features.ts";
+import type { ServerVersion } from "../../kube/slice-plan.ts";
 import { fail } from "../../model/check.ts";
 import { messageOf } from "../../support/errors.ts";
 import { escapeControls } from "../../support/safe-text.ts";

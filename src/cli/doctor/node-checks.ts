@@ -9,6 +9,7 @@ import { probeRuntime } from "../../runtime/nri/probe.ts";
 import { loadStateBytes } from "../../state-files/load.ts";
 import { readStateFile } from "../../state-files/read.ts";
 import { FILE_NAMES } from "../../state-files/reading.ts";
+import type { KubeletKind } from "../../state-files/verify/kubelet-readers.ts";
 import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
 import { callUnary } from "../../support/grpc.ts";
 import { type Mode, type NamedResult, runChecks } from "./check.ts";
@@ -39,19 +40,13 @@ export async function checkNode(flags: NodeFlags, mode: Mode): Promise<NamedResu
 }
 
 async function checkKubelet(directory: string, mode: Mode): Promise<Result[]> {
-  const files = await Promise.all(
-    (["memory", "cpu", "dra"] as const).map((kind) => checkStateFile(directory, kind, mode)),
-  );
-  const found = files.flatMap((result) => result ?? []);
+  const kinds = ["memory", "cpu", "dra"] as const;
+  const found = (await Promise.all(kinds.map((kind) => checkStateFile(directory, kind, mode)))).flat();
   if (found.length > 0) return found;
   return [fail(`${directory} holds none of kubelet's state files`, REASONS.NoStateFiles.remedy)];
 }
 
-async function checkStateFile(
-  directory: string,
-  kind: "memory" | "cpu" | "dra",
-  mode: Mode,
-): Promise<Result | undefined> {
+async function checkStateFile(directory: string, kind: KubeletKind, mode: Mode): Promise<Result | []> {
   const path = join(directory, FILE_NAMES[kind]);
   const repair = `See \`nodealloc checkpoint verify ${path}\`; \`repair\` fixes it while kubelet is stopped.`;
   try {
@@ -62,13 +57,12 @@ async function checkStateFile(
       return fail(`${path} fails its checksum, so kubelet will not start again`, repair);
     const { state } = reading;
     if (state.kind === "dra") return pass(`claims in the DRA manager's state: ${state.claims.length}`);
-    const objections = RESOURCES.flatMap(
-      (resource) => resource.checkKubeletPolicy?.(kind === "cpu" ? "cpu" : "memory", state.policy) ?? [],
-    );
+    const manager = kind === "cpu" ? "cpu" : "memory";
+    const objections = RESOURCES.flatMap((resource) => resource.checkKubeletPolicy?.(manager, state.policy) ?? []);
     const usual = pass(`the ${kind === "cpu" ? "CPU" : "memory"} manager's policy is ${state.policy}`);
     return mode === "manage" ? (objections[0] ?? usual) : usual;
   } catch (error) {
-    if (hasCode(error, "ENOENT")) return undefined;
+    if (hasCode(error, "ENOENT")) return [];
     return fail(`cannot read ${path}: ${messageOf(error)}`, "Run this as root.");
   }
 }
@@ -90,19 +84,15 @@ const USUAL_SOCKETS = ["/run/containerd/containerd.sock", "/run/k3s/containerd/c
 /** Asks the running runtime, whose configuration may come from any file or from none. */
 async function checkCdi(cdiDir: string, criSocket: string | undefined): Promise<Result> {
   const socket = criSocket ?? USUAL_SOCKETS.find((path) => existsSync(path));
-  if (!socket)
-    return skip(
-      "there is no CRI socket here to ask; run this on the host, with --cri-socket if it is in an unusual place",
-    );
+  const elsewhere = "run this on the host, with --cri-socket if it is in an unusual place";
+  if (!socket) return skip(`there is no CRI socket here to ask; ${elsewhere}`);
   return judgeCdi(JSON.parse((await readRuntimeInfo(socket)).config ?? "{}"), cdiDir);
 }
 
 export function judgeCdi(config: { enableCDI?: boolean; cdiSpecDirs?: string[] | null }, cdiDir: string): Result {
   if (config.enableCDI === false) {
-    return fail(
-      "containerd has CDI off",
-      'Set enable_cdi = true under [plugins."io.containerd.grpc.v1.cri"] and restart containerd.',
-    );
+    const fix = 'Set enable_cdi = true under [plugins."io.containerd.grpc.v1.cri"] and restart containerd.';
+    return fail("containerd has CDI off", fix);
   }
   if (!config.cdiSpecDirs) return skip("the runtime does not state its CDI settings; CRI-O always has CDI on");
   const canonical = (path: string): string => resolve(path).replace(/^\/var\/run(?=\/|$)/, "/run");

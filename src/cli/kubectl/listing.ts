@@ -6,7 +6,7 @@ import type { WireClaim, WirePod } from "../../kube/wire.ts";
 import { amountFlags, deviceTypeOf, deviceTypes } from "../../resources/registry.ts";
 import type { ClaimDeviceStatus, ClaimStatus, DeviceStatus } from "../../status/schema.ts";
 import { sum } from "../../support/arithmetic.ts";
-import { NodeallocError } from "../../support/errors.ts";
+import { invalid } from "../../support/errors.ts";
 import { formatQuantity, parseQuantity } from "../../support/quantity.ts";
 import { listSome } from "../../support/short-list.ts";
 import { connect } from "../cluster/access.ts";
@@ -39,10 +39,7 @@ async function collectRows<Row>(
     new ClusterFacts(client).daemonSets(),
   ]);
   if (node && nodes.length === 0) {
-    throw new NodeallocError(
-      "invalid",
-      `there is no NodeAllocation for node ${node}: check its name, and that the agent runs there`,
-    );
+    throw invalid(`there is no NodeAllocation for node ${node}: check its name, and that the agent runs there`);
   }
   const cut = nodes.filter((each) => each.cut).map(({ name }) => name);
   const unready = nodes.filter((each) => each.unready).map(({ name }) => name);
@@ -84,10 +81,8 @@ async function collectClaims(
   return claims.flatMap((claim) => {
     const users = (claim.status?.reservedFor ?? []).flatMap(({ uid }) => podsByUid.get(uid) ?? []);
     return [...new Set(users.flatMap(({ spec }) => spec?.nodeName ?? []))].flatMap((name) => {
-      const entry = entryFromStatus(
-        claim,
-        users.filter(({ spec }) => spec?.nodeName === name),
-      );
+      const onNode = users.filter(({ spec }) => spec?.nodeName === name);
+      const entry = entryFromStatus(claim, onNode);
       return entry ? { node: name, ...entry } : [];
     });
   });
@@ -116,29 +111,18 @@ export async function showTop(flags: ListFlags): Promise<void> {
 /** One row for each capacity, or one for a device that has none. */
 export function deviceRows(device: NodeDevice): string[][] {
   const state = [device.state, ...new Set(device.problems?.map(({ reason }) => reason))].join(",");
-  const row = (...figures: string[]): string[] => [
-    device.node,
-    device.driver,
-    device.name,
-    ...figures,
-    String(device.claims),
-    state,
-  ];
+  const identity = [device.node, device.driver, device.name];
+  const row = (...figures: string[]): string[] => [...identity, ...figures, String(device.claims), state];
   const known = (bar: string): string => (device.state === "Unknown" ? "" : bar);
   const capacities = Object.entries(device.capacity ?? {});
   if (capacities.length === 0) {
-    return [
-      row("", device.state === "PartlyAllocated" ? "" : known(grantedBar(device.claims > 0 ? 1n : 0n, 1n)), "", ""),
-    ];
+    const bar = device.state === "PartlyAllocated" ? "" : grantedBar(device.claims > 0 ? 1n : 0n, 1n);
+    return [row("", known(bar), "", "")];
   }
   return capacities.map(([name, { allocated, allocatable, guaranteed }]) => {
     const bar = grantedBar(parseQuantity(allocated), parseQuantity(allocatable));
-    return row(
-      guaranteed ? `${name} (guaranteed)` : name,
-      known(bar),
-      known(rounded(allocated, device)),
-      rounded(allocatable, device),
-    );
+    const label = guaranteed ? `${name} (guaranteed)` : name;
+    return row(label, known(bar), known(rounded(allocated, device)), rounded(allocatable, device));
   });
 }
 

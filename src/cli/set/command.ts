@@ -3,6 +3,7 @@ import type { AmountFlag } from "../../model/amount-flag.ts";
 import { amountFlags } from "../../resources/registry.ts";
 import { messageOf } from "../../support/errors.ts";
 import { sentence } from "../shared/output.ts";
+import { repeated } from "../shared/run-program.ts";
 
 /** 0 takes the amount away, as it does in `kubectl set resources`. */
 function amountOption(flag: AmountFlag): Option {
@@ -25,7 +26,7 @@ export function addSetFlags(command: Command): Command {
     .option(
       "-f, --filename <file>",
       "a manifest or a directory of them, or - for standard input; may be repeated",
-      (file, files: string[] = []) => [...files, file],
+      repeated,
     )
     .option("--local", "change the manifests given with -f, and do not contact the cluster")
     .addOption(

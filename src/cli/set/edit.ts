@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { AmountFlag } from "../../model/amount-flag.ts";
 import { amountFlags } from "../../resources/registry.ts";
-import { messageOf, NodeallocError } from "../../support/errors.ts";
+import { invalid, messageOf } from "../../support/errors.ts";
 import { quote } from "../../support/safe-text.ts";
 import { type ClaimTemplate, claimTemplate, type Request } from "./claim-template.ts";
 import {
@@ -40,10 +40,7 @@ export function editWorkload(original: Workload, change: Change, canAlign: (requ
     if (isGone(name) || (change.remove && selected.includes(name))) wanted.delete(name);
   const touched = change.remove ? [] : mergeChange(wanted, selected, change, annotations);
   if (pod.spec.hostNetwork && [...wanted.values()].flatMap(amountsOf).some(({ flag }) => flag.ofPodNetwork)) {
-    throw new NodeallocError(
-      "invalid",
-      `${nameOf(workload)} uses hostNetwork, so its pods have no link of their own to limit`,
-    );
+    throw invalid(`${nameOf(workload)} uses hostNetwork, so its pods have no link of their own to limit`);
   }
   for (const [name, setting] of settings)
     if (touched.includes(name) || !wanted.has(name)) revertSetting(pod, name, setting);
@@ -80,10 +77,7 @@ function selectContainers(workload: Workload, { containers: pattern, remove }: C
   });
   if (selected.length > 0) return selected.map(({ name }) => name);
   const names = containersOf(pod).map(({ name }) => name);
-  throw new NodeallocError(
-    "invalid",
-    `${nameOf(workload)} has no container ${quote(pattern)}; it has ${names.join(", ")}`,
-  );
+  throw invalid(`${nameOf(workload)} has no container ${quote(pattern)}; it has ${names.join(", ")}`);
 }
 
 /** Puts back the converted annotations whose amounts have gone. */
@@ -206,6 +200,6 @@ function convert(flag: AmountFlag, annotated: string): string {
     return flag.parse(annotated.trim()).text;
   } catch (cause) {
     const message = `cannot convert the annotation ${flag.annotation}: ${messageOf(cause)}`;
-    throw new NodeallocError("invalid", message, { cause });
+    throw invalid(message, { cause });
   }
 }

@@ -11,20 +11,9 @@ import type { PodTemplate } from "./workload.ts";
 
 /** Without `facts`, as under `--local`, nothing is known of the nodes. */
 export async function readSupply(facts: ClusterFacts | undefined, { spec }: PodTemplate): Promise<Evidence> {
-  const [classes, slices, nodes] = await Promise.all([
-    facts?.classes(),
-    facts?.slices(),
-    spec.nodeSelector && facts?.nodes(),
-  ]);
-  return {
-    now: Date.now(),
-    pod: { spec } as WirePod,
-    claims: [],
-    events: [],
-    classes,
-    slices,
-    nodes: nodes || undefined,
-  };
+  const selectable = spec.nodeSelector ? facts?.nodes() : undefined;
+  const [classes, slices, nodes] = await Promise.all([facts?.classes(), facts?.slices(), selectable]);
+  return { now: Date.now(), pod: { spec } as WirePod, claims: [], events: [], classes, slices, nodes };
 }
 
 const numaNodeOf = ({ device }: Candidate): number | undefined => device.attributes?.[NUMA_NODE]?.int;
@@ -53,18 +42,13 @@ export function checkClaim({ metadata, spec }: ClaimTemplate, supply: Evidence):
   for (const request of requests) {
     const candidates = supplyOf(request.exactly, supply)?.candidates;
     if (!candidates) return [];
-    suitable.set(
-      request,
-      candidates.filter((candidate) => fits(request, candidate)),
-    );
+    const largeEnough = candidates.filter((candidate) => fits(request, candidate));
+    suitable.set(request, largeEnough);
   }
-  const shared = (among: readonly Request[], placeOf: (candidate: Candidate) => string | undefined): string[] =>
-    among
-      .map((request) => new Set(suitable.get(request)?.flatMap((candidate) => placeOf(candidate) ?? [])))
-      .reduce(
-        (common: string[] | undefined, places) => (common ?? [...places]).filter((place) => places.has(place)),
-        undefined,
-      ) ?? [];
+  const shared = (among: readonly Request[], placeOf: (candidate: Candidate) => string | undefined): string[] => {
+    const places = among.map((request) => new Set(suitable.get(request)?.flatMap((each) => placeOf(each) ?? [])));
+    return [...(places[0] ?? [])].filter((place) => places.every((ofRequest) => ofRequest.has(place)));
+  };
   const nodes = new Set(shared(requests, ({ node }) => node));
   if (nodes.size === 0) return never("no one node has room for all of its requests.");
   const aligned = requests.filter(({ name }) => constraints?.[0]?.requests.includes(name));

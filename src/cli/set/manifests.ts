@@ -3,7 +3,8 @@ import { createReadStream } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import * as yaml from "js-yaml";
-import { messageOf, NodeallocError } from "../../support/errors.ts";
+import { collectBytes } from "../../state-files/load.ts";
+import { invalid, messageOf } from "../../support/errors.ts";
 import { decodeText } from "../../support/text.ts";
 
 export interface Manifest {
@@ -35,15 +36,14 @@ const SCHEMA = yaml.FAILSAFE_SCHEMA.extend({
 
 /** The objects of these files and directories, in order. `-` is the standard input. */
 export async function readManifests(paths: readonly string[]): Promise<Manifest[]> {
-  const naming =
-    (path: string) =>
-    (cause: unknown): never => {
-      throw new NodeallocError("invalid", `${path === "-" ? "standard input" : path}: ${messageOf(cause)}`, { cause });
-    };
+  const naming = (path: string) => (cause: unknown) =>
+    Promise.reject(invalid(`${path === "-" ? "standard input" : path}: ${messageOf(cause)}`, { cause }));
   const objects: Manifest[][] = [];
   for (const path of paths) {
     for (const file of await filesAt(path).catch(naming(path))) {
-      objects.push(await readBounded(file).then(parseManifests).catch(naming(file)));
+      const stream = file === "-" ? process.stdin : createReadStream(file);
+      const reading = collectBytes(stream, MAX_BYTES, "it is larger than the limit of 16 MiB");
+      objects.push(await reading.then(parseManifests).catch(naming(file)));
     }
   }
   return objects.flat();
@@ -55,17 +55,6 @@ async function filesAt(path: string): Promise<string[]> {
     .filter((name) => /\.(ya?ml|json)$/.test(name))
     .sort()
     .map((name) => join(path, name));
-}
-
-async function readBounded(file: string): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of file === "-" ? process.stdin : createReadStream(file)) {
-    size += chunk.length;
-    if (size > MAX_BYTES) throw new Error("it is larger than the limit of 16 MiB");
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks);
 }
 
 export function parseManifests(bytes: Buffer): Manifest[] {

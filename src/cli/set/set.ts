@@ -2,7 +2,7 @@ import { hasStatus } from "../../kube/api-error.ts";
 import type { CommandClient } from "../../kube/command-client.ts";
 import { objectPath, templatesIn } from "../../kube/paths.ts";
 import { amountFlags } from "../../resources/registry.ts";
-import { NodeallocError } from "../../support/errors.ts";
+import { invalid } from "../../support/errors.ts";
 import { escapeControls, quote } from "../../support/safe-text.ts";
 import { connect } from "../cluster/access.ts";
 import { ClusterFacts } from "../cluster/facts.ts";
@@ -27,8 +27,6 @@ type Target = Pick<Workload, "kind" | "metadata">;
 /** A controller that is rolling out writes the workload's status often. */
 const CONFLICT_ATTEMPTS = 8;
 
-const invalid = (message: string): Error => new NodeallocError("invalid", message);
-
 export async function runSet(words: readonly string[], flags: SetFlags): Promise<void> {
   const given = Object.entries(flags).filter(([key]) => amountFlags().some(({ name }) => name === key));
   const change: Change = { ...flags, amounts: Object.fromEntries(given) };
@@ -52,11 +50,8 @@ function checkCall(words: readonly string[], flags: SetFlags, hasAmounts: boolea
   if (flags.local && flags.dryRun === "server")
     throw invalid("--local does not contact the server, so it cannot have --dry-run=server");
   if (hasAmounts || flags.remove || flags.fromAnnotations || flags.align !== undefined) return;
-  throw invalid(
-    `give at least one of ${amountFlags()
-      .map(({ name }) => `--${name}`)
-      .join(", ")}, --from-annotations and --remove`,
-  );
+  const amounts = amountFlags().map(({ name }) => `--${name}`);
+  throw invalid(`give at least one of ${amounts.join(", ")}, --from-annotations and --remove`);
 }
 
 /** `TYPE/NAME...` or `TYPE NAME...`. */
@@ -75,10 +70,8 @@ function parseTargets(words: readonly string[]): Target[] {
 async function plan(facts: ClusterFacts | undefined, workload: Workload, change: Change): Promise<Edit> {
   const supply = await readSupply(change.remove ? undefined : facts, podTemplateOf(workload));
   const edit = editWorkload(workload, change, (request) => canAlign(request, supply));
-  return {
-    ...edit,
-    warnings: [...edit.warnings, ...edit.templates.flatMap((template) => checkClaim(template, supply))],
-  };
+  const obstacles = edit.templates.flatMap((template) => checkClaim(template, supply));
+  return { ...edit, warnings: [...edit.warnings, ...obstacles] };
 }
 
 async function editInCluster(targets: readonly Target[], change: Change, flags: SetFlags): Promise<Edit[]> {

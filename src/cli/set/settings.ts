@@ -5,7 +5,7 @@ import { createHash } from "node:crypto";
 import * as z from "zod";
 import type { AmountFlag, Asked } from "../../model/amount-flag.ts";
 import { amountFlags } from "../../resources/registry.ts";
-import { messageOf, NodeallocError } from "../../support/errors.ts";
+import { invalid, messageOf } from "../../support/errors.ts";
 import { DRIVER } from "../../support/names.ts";
 import { parseMillis } from "../../support/quantity.ts";
 import { type Container, containersOf, type PodTemplate } from "./workload.ts";
@@ -47,7 +47,7 @@ export function readSettings({ metadata }: PodTemplate): Settings {
     }
     return settings;
   } catch (cause) {
-    throw new NodeallocError("invalid", `cannot read the pod's annotation ${ANNOTATION}: ${messageOf(cause)}`, {
+    throw invalid(`cannot read the pod's annotation ${ANNOTATION}: ${messageOf(cause)}`, {
       cause,
     });
   }
@@ -86,10 +86,7 @@ function isAmount(stated: unknown, quantity: string): boolean {
 export function applySetting(pod: PodTemplate, container: Container, setting: Setting, templateName: string): Amount[] {
   const name = aliasOf(container.name);
   if (pod.spec.resourceClaims?.some((claim) => claim.name === name)) {
-    throw new NodeallocError(
-      "invalid",
-      `the pod already has a claim named ${name} that this command did not add; rename it`,
-    );
+    throw invalid(`the pod already has a claim named ${name} that this command did not add; rename it`);
   }
   // First, since some kubelets skip a pod's own claim after a shared one.
   pod.spec.resourceClaims = [{ name, resourceClaimTemplateName: templateName }, ...(pod.spec.resourceClaims ?? [])];

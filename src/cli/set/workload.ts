@@ -1,6 +1,8 @@
+// The workloads that `set` changes.
+
 import type { V1Container, V1PodSpec, V1PodTemplateSpec } from "@kubernetes/client-node";
 import type { Wire } from "../../kube/wire.ts";
-import { NodeallocError } from "../../support/errors.ts";
+import { invalid } from "../../support/errors.ts";
 import { groupOf } from "../cluster/workload-kinds.ts";
 import type { Manifest } from "./manifests.ts";
 
@@ -50,11 +52,7 @@ export function podTemplateOf(workload: Workload): PodTemplate {
     isNamedList(containers) &&
     [initContainers, resourceClaims].every((list) => isNamedList(list ?? [])) &&
     containersOf(template as PodTemplate).every(({ resources }) => isNamedList(resources?.claims ?? []));
-  if (typeof metadata?.name !== "string") throw new NodeallocError("invalid", `a ${kind} has no metadata.name`);
-  if (!isValid)
-    throw new NodeallocError(
-      "invalid",
-      `the containers and claims of ${nameOf(workload)} must be lists of named entries`,
-    );
+  if (typeof metadata?.name !== "string") throw invalid(`a ${kind} has no metadata.name`);
+  if (!isValid) throw invalid(`the containers and claims of ${nameOf(workload)} must be lists of named entries`);
   return template as PodTemplate;
 }

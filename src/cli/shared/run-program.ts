@@ -8,6 +8,11 @@ const EXIT_WRONG_CALL = 2;
 /** The arguments are at fault, not the file: exit status 2. */
 export class WrongCall extends Error {}
 
+/** The parser of a flag that may be repeated. */
+export function repeated(value: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, value];
+}
+
 /** Runs the command that the arguments name, and sets the exit code. `program` must have `exitOverride` on. */
 export async function runProgram(program: Command): Promise<void> {
   // A reader such as `head` may leave early.

@@ -37,10 +37,8 @@ const WATCH_PAUSE_MS = 4000;
 
 export async function showUsage(flags: UsageFlags): Promise<void> {
   const client = connect(flags);
-  const proxy = connect({
-    ...flags,
-    requestTimeout: Math.min(flags.requestTimeout || NODE_TIMEOUT_MS, NODE_TIMEOUT_MS),
-  });
+  const requestTimeout = Math.min(flags.requestTimeout || NODE_TIMEOUT_MS, NODE_TIMEOUT_MS);
+  const proxy = connect({ ...flags, requestTimeout });
   const namespace = flags.allNamespaces ? undefined : (client.target.namespace ?? "default");
   const showOnce = async (): Promise<Usage> => {
     const usage = await readUsage(client, proxy, await findHolders(client, namespace, flags), flags);

@@ -25,20 +25,16 @@ function falseCondition(report: NodeReport | undefined, type: string): Condition
 /** A killed agent leaves its NodeAllocation saying Ready, so its pod is asked first. */
 export function agentDown(node: string, evidence: AgentEvidence): Cause | undefined {
   const pods = evidence.agents?.filter((agent) => agent.node === node);
-  const unready = falseCondition(
-    evidence.reports?.find((report) => report.node === node),
-    "Ready",
-  );
+  const report = evidence.reports?.find((each) => each.node === node);
+  const unready = falseCondition(report, "Ready");
   const down = (state: string, hint: string): Cause => ({
     reason: "AgentDown",
     because: `the nodealloc agent on ${node} ${state}`,
     hint,
   });
   if (pods?.length === 0) {
-    return down(
-      "is not running",
-      "Check that the DaemonSet nodealloc exists, and that its nodeSelector and tolerations cover the node.",
-    );
+    const hint = "Check that the DaemonSet nodealloc exists, and that its nodeSelector and tolerations cover the node.";
+    return down("is not running", hint);
   }
   const readLog = `Read its log: ${agentLogCommand(node, evidence)}; add --previous if it has restarted.`;
   if (unready && unready.reason !== "Stopped") return down(`is not ready (${unready.message})`, readLog);

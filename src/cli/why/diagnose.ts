@@ -1,7 +1,7 @@
 import { CAVEATS, type Reason } from "../../model/reasons.ts";
 import { DRIVER } from "../../support/names.ts";
 import { listSome } from "../../support/short-list.ts";
-import { isRunning, runningInitContainer } from "../cluster/container-status.ts";
+import { isRunning, runningInitContainer } from "../cluster/facts.ts";
 import { sentence } from "../shared/output.ts";
 import { agentDown, nriOff } from "./agent-trouble.ts";
 import { adviceFor, type Cause, type Diagnosis, driversOf, type Evidence, entriesOf } from "./evidence.ts";

@@ -1,6 +1,6 @@
 import type { CoreV1Event } from "@kubernetes/client-node";
 import { claimsIn, eventsIn, objectPath, selecting } from "../../kube/paths.ts";
-import { claimsOf } from "../../kube/pod-view.ts";
+import { claimsOf } from "../../kube/views.ts";
 import type { Wire, WireClaim, WirePod, WireSlice } from "../../kube/wire.ts";
 import type { PodClaim } from "../../model/cluster.ts";
 import { type Reason, remedyFor } from "../../model/reasons.ts";

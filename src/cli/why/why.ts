@@ -2,12 +2,11 @@ import type { V1LabelSelector } from "@kubernetes/client-node";
 import type { CommandClient } from "../../kube/command-client.ts";
 import { objectPath, podsIn } from "../../kube/paths.ts";
 import type { Wire, WirePod } from "../../kube/wire.ts";
-import { NodeallocError } from "../../support/errors.ts";
+import { invalid } from "../../support/errors.ts";
 import { escapeControls, quote } from "../../support/safe-text.ts";
 import { listSome } from "../../support/short-list.ts";
 import { connect } from "../cluster/access.ts";
-import { isRunning } from "../cluster/container-status.ts";
-import { ClusterFacts } from "../cluster/facts.ts";
+import { ClusterFacts, isRunning } from "../cluster/facts.ts";
 import type { ClusterFlags } from "../cluster/flags.ts";
 import { kindAmong, notFound, workloadPath } from "../cluster/workload-kinds.ts";
 import { print, sentence } from "../shared/output.ts";
@@ -86,7 +85,7 @@ export interface Workload {
 
 async function readWorkload(client: CommandClient, namespace: string, type: string, name: string): Promise<Workload> {
   const kind = kindAmong(KINDS, type);
-  if (!kind) throw new NodeallocError("invalid", `${quote(type)} is not a pod or one of ${KINDS.join(", ")}`);
+  if (!kind) throw invalid(`${quote(type)} is not a pod or one of ${KINDS.join(", ")}`);
   const workload = await client.find<WireWorkload>(workloadPath(kind, namespace, name));
   if (!workload) throw notFound(kind, name, namespace);
   const pods = await client.list<WirePod>(podsIn(namespace), { labelSelector: selectorText(workload.spec.selector) });

@@ -10,7 +10,7 @@ import type {
   Total,
   Totals,
 } from "../../model/resource-definition.ts";
-import { NodeallocError } from "../../support/errors.ts";
+import { invalid } from "../../support/errors.ts";
 import { DRIVER } from "../../support/names.ts";
 import { Attachments } from "./attachments.ts";
 import { NicDiscovery } from "./discovery.ts";
@@ -31,7 +31,7 @@ const flags: readonly AmountFlag[] = DIRECTIONS.map((direction) => ({
   annotation: `kubernetes.io/${direction}-bandwidth`,
   parse(text) {
     const rate = parseRate(text);
-    if (rate === 0n) throw new NodeallocError("invalid", "expected a rate above 0, such as 100M");
+    if (rate === 0n) throw invalid("expected a rate above 0, such as 100M");
     const quantity = formatRate(rate);
     return { text: quantity, deviceClass: `bandwidth.${DRIVER}`, quantity };
   },

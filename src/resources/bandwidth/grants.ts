@@ -4,7 +4,7 @@ import { type ClaimInfo, chargedGrants, type Grant } from "../../model/claim-inf
 import type { AllocatedDevice } from "../../model/cluster.ts";
 import type { Device } from "../../model/device.ts";
 import { max, min, sum } from "../../support/arithmetic.ts";
-import { messageOf, NodeallocError } from "../../support/errors.ts";
+import { invalid, messageOf, type NodeallocError } from "../../support/errors.ts";
 import { DRIVER } from "../../support/names.ts";
 import { formatQuantity, parseQuantity } from "../../support/quantity.ts";
 import { quote } from "../../support/safe-text.ts";
@@ -38,9 +38,9 @@ type Source = AllocatedDevice["parameters"][number]["source"];
 
 const formatBytes = (bytes: bigint): string => formatQuantity(bytes, "bytes");
 
-function invalid(source: Source, problem: string): NodeallocError {
+function wrongParameters(source: Source, problem: string): NodeallocError {
   const owner = source === "class" ? "DeviceClass" : "claim";
-  return new NodeallocError("invalid", `the ${owner}'s bandwidth parameters are wrong: ${problem}`);
+  return invalid(`the ${owner}'s bandwidth parameters are wrong: ${problem}`);
 }
 
 function readSize(source: Source, key: string, value: unknown): bigint | undefined {
@@ -49,11 +49,11 @@ function readSize(source: Source, key: string, value: unknown): bigint | undefin
   try {
     size = parseQuantity(typeof value === "string" ? value : JSON.stringify(value));
   } catch (error) {
-    throw invalid(source, `${key} is in bytes, and ${messageOf(error)}`);
+    throw wrongParameters(source, `${key} is in bytes, and ${messageOf(error)}`);
   }
   if (size >= MIN_BURST && size <= MAX_BURST) return size;
   const range = `${formatBytes(MIN_BURST)} to ${formatBytes(MAX_BURST)}`;
-  throw invalid(source, `${key} is ${quote(value)}; expected ${range} bytes`);
+  throw wrongParameters(source, `${key} is ${quote(value)}; expected ${range} bytes`);
 }
 
 function readRate(source: Source, key: string, value: unknown): bigint | undefined {
@@ -61,26 +61,26 @@ function readRate(source: Source, key: string, value: unknown): bigint | undefin
   try {
     return parseRate(typeof value === "string" ? value.trim() : JSON.stringify(value));
   } catch (error) {
-    throw invalid(source, `${key}: ${messageOf(error)}`);
+    throw wrongParameters(source, `${key}: ${messageOf(error)}`);
   }
 }
 
 function readEntry(source: Source, value: unknown): BandwidthParameters & { burst?: bigint } {
   if (typeof value !== "object" || value === null || Array.isArray(value)) {
-    throw invalid(source, "expected an object such as {burst: 256Ki}");
+    throw wrongParameters(source, "expected an object such as {burst: 256Ki}");
   }
   const fields: Record<string, unknown> = { apiVersion: API_VERSION, kind: KIND, ...value };
   if (fields.apiVersion !== API_VERSION || fields.kind !== KIND) {
     const found = `${quote(fields.kind)} of ${quote(fields.apiVersion)}`;
-    throw invalid(source, `expected kind ${KIND} of ${API_VERSION}, not ${found}`);
+    throw wrongParameters(source, `expected kind ${KIND} of ${API_VERSION}, not ${found}`);
   }
   const unknown = Object.keys(fields).find((key) => !KEYS.includes(key));
   if (unknown !== undefined) {
     const expected = `burst or egressLimit, or in a DeviceClass ${CLASS_ONLY.join(" or ")}`;
-    throw invalid(source, `unknown key ${quote(unknown)}; expected ${expected}`);
+    throw wrongParameters(source, `unknown key ${quote(unknown)}; expected ${expected}`);
   }
   const forbidden = source === "claim" && CLASS_ONLY.find((key) => key in fields);
-  if (forbidden) throw invalid(source, `only a DeviceClass may set ${forbidden}`);
+  if (forbidden) throw wrongParameters(source, `only a DeviceClass may set ${forbidden}`);
   return {
     burst: readSize(source, "burst", fields.burst),
     maxBurst: readSize(source, "maxBurst", fields.maxBurst),
@@ -113,7 +113,10 @@ export function burstFor(rate: bigint, { classBurst, claimBurst, maxBurst }: Ban
   const bound = maxBurst ?? max(classBurst ?? MIN_BURST, bytesIn(DEFAULT_BOUND_MS, rate));
   if (claimBurst !== undefined && claimBurst > bound) {
     const why = maxBurst === undefined ? "allowed at this rate unless the DeviceClass sets" : "of the DeviceClass's";
-    throw invalid("claim", `burst ${formatBytes(claimBurst)} is above the ${formatBytes(bound)} ${why} maxBurst`);
+    throw wrongParameters(
+      "claim",
+      `burst ${formatBytes(claimBurst)} is above the ${formatBytes(bound)} ${why} maxBurst`,
+    );
   }
   return feasibleBurst(min(claimBurst ?? classBurst ?? bytesIn(DEFAULT_BURST_MS, rate), bound), rate);
 }
@@ -125,8 +128,7 @@ export function rateOf(grants: readonly Grant[], direction: Direction): bigint {
 }
 
 export function hostNetworkRefusal(podName: string): NodeallocError {
-  return new NodeallocError(
-    "invalid",
+  return invalid(
     `pod ${podName} uses hostNetwork, so it has no link of its own to cap; remove hostNetwork or the bandwidth claim`,
   );
 }
@@ -140,13 +142,12 @@ export function describeGrant(device: Device, allocated: AllocatedDevice, amount
   const asked = DIRECTIONS.filter((direction) => (amounts[direction] ?? 0n) !== 0n);
   if (asked.length === 0) {
     const example = "capacity: {requests: {egress: 100M}}";
-    throw new NodeallocError("invalid", `${request} asks for neither egress nor ingress; add ${example}`);
+    throw invalid(`${request} asks for neither egress nor ingress; add ${example}`);
   }
   for (const direction of asked) {
     const rate = amounts[direction] ?? 0n;
     if (rate < MIN_RATE) {
-      throw new NodeallocError(
-        "invalid",
+      throw invalid(
         `${request} asks for ${rate} bit/s of ${direction}, and the least is ${formatRate(MIN_RATE)}; ` +
           "100 Mbit/s is written 100M, not 100m or 100",
       );
@@ -157,7 +158,7 @@ export function describeGrant(device: Device, allocated: AllocatedDevice, amount
   if (egress === 0n) return details;
   const { egressLimit, maxEgressLimit } = parameters;
   const problem = egressLimit !== undefined && whyNotALimit(egressLimit, egress, maxEgressLimit);
-  if (problem) throw new NodeallocError("invalid", `${request} has a wrong egressLimit: ${problem}`);
+  if (problem) throw invalid(`${request} has a wrong egressLimit: ${problem}`);
   return {
     ...details,
     ...(device.attributes.egressFloors === true && { egressFloor: "true" }),
@@ -188,8 +189,7 @@ export function admitClaim(claim: ClaimInfo, rules: readonly InterfaceRule[]): v
     for (const direction of DIRECTIONS) {
       const rate = rateOf(onDevice, direction);
       if (bound === undefined || rate <= bound) continue;
-      throw new NodeallocError(
-        "invalid",
+      throw invalid(
         `the claim's requests add up to ${formatRate(rate)} of ${direction} on ${device}, ` +
           `above this node's maxPerClaim of ${formatRate(bound)}`,
       );

@@ -1,4 +1,4 @@
-import { NodeallocError } from "../../support/errors.ts";
+import { invalid } from "../../support/errors.ts";
 import { formatQuantity, parseQuantity } from "../../support/quantity.ts";
 
 /** As the pod sees them. They are also the names of a NIC's capacities. */
@@ -32,8 +32,7 @@ function likelyMeaning(text: string): string | undefined {
 
 /** Reads a bit rate from the configuration. Zero passes; the caller says whether it makes sense. */
 export function parseRate(text: string): bigint {
-  const refusal = (why: string) =>
-    new NodeallocError("invalid", `${JSON.stringify(text)} is not a usable rate; ${why}`);
+  const refusal = (why: string) => invalid(`${JSON.stringify(text)} is not a usable rate; ${why}`);
   const hint = likelyMeaning(text);
   if (hint) throw refusal(hint);
   const rate = parseQuantity(text);

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { decode } from "./decode.ts";
-import { encode } from "./encode.ts";
 import { EMBEDDED, int, map, slice, string, struct, uint32, uint64 } from "./types.ts";
+import { encode } from "./write.ts";
 
 const type = struct("p.T", {
   Meta: [EMBEDDED, struct("p.Meta", { Kinds: ["kinds?", slice(string)] })],

@@ -1,7 +1,94 @@
-import { type Decoded, type GoType, map, named, pointer, slice, string, struct } from "../go/types.ts";
+import {
+  custom,
+  type Decoded,
+  EMBEDDED,
+  emptyStruct,
+  type GoType,
+  map,
+  named,
+  pointer,
+  type StructOf,
+  slice,
+  string,
+  struct,
+  uint8,
+} from "../go/types.ts";
 import type { DraClaim, DraDevice } from "../reading.ts";
-import { CLAIM, claim127, claim128, claim130, identity, viewOldClaim } from "./dra-before-1.31.ts";
 import { checksumField, envelopeLayout, type Layout, structLayout } from "./layout.ts";
+
+/** The fields that claims have in every generation. */
+const identity = {
+  ClaimUID: ["ClaimUID", named("types.UID", string)],
+  ClaimName: ["ClaimName", string],
+  Namespace: ["Namespace", string],
+  PodUIDs: ["PodUIDs", named("sets.Set[string]", map(string, emptyStruct))],
+} as const;
+
+function viewIdentity({ ClaimUID, Namespace, ClaimName, PodUIDs }: StructOf<typeof identity>) {
+  return { uid: ClaimUID, namespace: Namespace, name: ClaimName, podUids: [...(PodUIDs?.keys() ?? [])] };
+}
+
+/** Kept, and hashed, as the exact bytes of its JSON. */
+const rawExtension = custom<string>({
+  zero: "null",
+  fromJson: (source) => source,
+  toJson: (source) => source,
+  size: (source) => source.length,
+  inMemory: struct("runtime.RawExtension", {
+    Raw: ["-", slice(uint8)],
+    Object: ["-", named("runtime.Object", slice(uint8))],
+  }),
+  expand: (source) => ({ Raw: source === "null" ? null : [...Buffer.from(source)], Object: null }),
+});
+
+const namedResource = struct("v1alpha2.NamedResourcesAllocationResult", { Name: ["name", string] });
+const model = struct("v1alpha2.AllocationResultModel", { NamedResources: ["namedResources?", pointer(namedResource)] });
+
+const result = struct("v1alpha2.DriverAllocationResult", {
+  VendorRequestParameters: ["vendorRequestParameters", rawExtension],
+  AllocationResultModel: [EMBEDDED, model],
+});
+
+const structuredData = struct("v1alpha2.StructuredResourceHandle", {
+  VendorClassParameters: ["vendorClassParameters", rawExtension],
+  VendorClaimParameters: ["vendorClaimParameters", rawExtension],
+  NodeName: ["nodeName?", string],
+  Results: ["results", slice(result)],
+});
+
+const HANDLE = "v1alpha2.ResourceHandle";
+const opaqueHandle = { DriverName: ["driverName?", string], Data: ["data?", string] } as const;
+const head = { DriverName: ["DriverName", string], ClassName: ["ClassName", string], ...identity } as const;
+const CDIDevices = ["CDIDevices", map(string, slice(string))] as const;
+
+const CLAIM = "state.ClaimInfoState";
+const claim127 = struct(CLAIM, { ...head, CDIDevices });
+const claim128 = withHandles(struct(HANDLE, opaqueHandle));
+const claim130 = withHandles(
+  struct(HANDLE, { ...opaqueHandle, StructuredData: ["structuredData?", pointer(structuredData)] }),
+);
+
+type OldClaim = Decoded<typeof claim127> & { readonly ResourceHandles?: readonly { DriverName: string }[] | null };
+
+function withHandles(handle: GoType<{ DriverName: string }>): GoType<OldClaim> {
+  return struct(CLAIM, { ...head, ResourceHandles: ["ResourceHandles", slice(handle)], CDIDevices });
+}
+
+function viewOldClaim(claim: OldClaim): DraClaim {
+  const byPlugin = [...(claim.CDIDevices ?? [])].map(([plugin, ids]) => ({ plugin, ids: ids ?? [] }));
+  const ofHandles = (claim.ResourceHandles ?? []).map((handle) => handle.DriverName);
+  const drivers = new Set([claim.DriverName, ...ofHandles, ...byPlugin.map(({ plugin }) => plugin)]);
+  // Kubelet names each annotation after the claim's driver, whichever plugin returned the IDs.
+  const key = `cdi.k8s.io/${claim.DriverName}_${claim.ClaimUID.replaceAll("/", "_")}`;
+  const cdiIds = byPlugin.flatMap(({ ids }) => ids);
+  return {
+    ...viewIdentity(claim),
+    drivers: [...drivers].filter((driver) => driver !== ""),
+    devices: [],
+    cdiIds,
+    legacy: { className: claim.ClassName, annotations: cdiIds.length > 0 ? { [key]: cdiIds.join(",") } : {} },
+  };
+}
 
 const API_VERSION = "checkpoint.dra.kubelet.k8s.io/v1";
 
@@ -75,10 +162,7 @@ export function viewClaim(claim: Viewable): DraClaim {
     (Devices ?? []).map((device) => viewDevice(driver, device)),
   );
   return {
-    uid: claim.ClaimUID,
-    namespace: claim.Namespace,
-    name: claim.ClaimName,
-    podUids: [...(claim.PodUIDs?.keys() ?? [])],
+    ...viewIdentity(claim),
     drivers: [...(claim.DriverState?.keys() ?? [])],
     devices,
     cdiIds: [...new Set(devices.flatMap((device) => device.cdiIds))],

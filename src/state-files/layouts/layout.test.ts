@@ -1,8 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { encode } from "../go/encode.ts";
-import { readStateFile } from "../read.ts";
-import { LAYOUTS } from "../state-file.ts";
+import { encode } from "../go/write.ts";
+import { LAYOUTS, readStateFile } from "../read.ts";
 
 const text = fc.oneof(fc.string({ unit: "grapheme", maxLength: 4 }), fc.constantFrom("__proto__", "10", '"<\\\n'));
 

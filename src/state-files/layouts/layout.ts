@@ -1,8 +1,8 @@
-import { NodeallocError } from "../../support/errors.ts";
-import { crcChecksum, stringChecksum, structChecksum } from "../checksums.ts";
+import { crc32 } from "node:zlib";
+import { attempt, NodeallocError } from "../../support/errors.ts";
 import { type Decoding, decode } from "../go/decode.ts";
-import { encode, quote } from "../go/encode.ts";
-import { type GoType, named, type StructValue, string, struct, uint32, uint64, zeroOf } from "../go/types.ts";
+import { type GoType, named, pointer, type StructValue, string, struct, uint32, uint64, zeroOf } from "../go/types.ts";
+import { dump, encode, quote } from "../go/write.ts";
 import type { State } from "../reading.ts";
 
 /** One generation of one kind of file: its Go types, and one of the three ways to wrap them with a checksum. */
@@ -113,10 +113,28 @@ export function convert<T>(json: string, type: GoType<T>): { value: T; lost: str
 
 function decodeInner<T>(key: string, text: string, type: GoType<T>): Decoding<T> {
   if (text === "") throw new NodeallocError("damaged", `"${key}" is missing or empty`);
-  try {
-    return decode(text, type);
-  } catch (error) {
-    if (!(error instanceof NodeallocError)) throw error;
-    throw new NodeallocError(error.code, `inside "${key}", ${error.message}`, { cause: error });
-  }
+  const decoding = attempt(() => decode(text, type));
+  if (!(decoding instanceof NodeallocError)) return decoding;
+  throw new NodeallocError(decoding.code, `inside "${key}", ${decoding.message}`, { cause: decoding });
+}
+
+/** Of a struct whose own checksum field is 0. Kubelet hashes it through a pointer. */
+function structChecksum<T>(type: GoType<T>, value: T): bigint {
+  return fnv1a(dump(pointer(type), value));
+}
+
+/** Of the `data` of the CPU and memory files from 1.37 on. */
+function stringChecksum(text: string): bigint {
+  return fnv1a(dump(string, text));
+}
+
+/** Of the `Data` of the DRA file from 1.32 on. */
+function crcChecksum(text: string): bigint {
+  return BigInt(crc32(text));
+}
+
+function fnv1a(text: string): bigint {
+  let hash = 2166136261;
+  for (const byte of Buffer.from(text)) hash = Math.imul(hash ^ byte, 16777619);
+  return BigInt(hash >>> 0);
 }

@@ -1,5 +1,5 @@
 import { type Decoded, int, map, named, pointer, slice, string, struct, uint64 } from "../go/types.ts";
-import type { MemoryAssignment, MemoryNode, MemoryState } from "../reading.ts";
+import type { MemoryAssignment, MemoryNode, MemoryState, MemoryTable } from "../reading.ts";
 import { checksumField, dualLayout, type Layout, structLayout } from "./layout.ts";
 
 const resourceName = named("v1.ResourceName", string);
@@ -85,20 +85,12 @@ function viewBlocks(holder: { podUid: string; container?: string }, held: Decode
 
 /** The reverse of the view, for tables that were worked out anew. */
 export function machineStateOf(nodes: readonly MemoryNode[]): MemoryContent["MachineState"] {
+  const figuresOf = ({ total, systemReserved, allocatable, reserved: Reserved, free: Free }: MemoryTable) => {
+    return { TotalMemSize: total, SystemReserved: systemReserved, Allocatable: allocatable, Reserved, Free };
+  };
   const stateOf = ({ assignments, tables, cells }: MemoryNode): Decoded<typeof node> => ({
     NumberOfAssignments: BigInt(assignments),
-    MemoryMap: new Map(
-      tables.map(({ resource, total, systemReserved, allocatable, reserved, free }) => [
-        resource,
-        {
-          TotalMemSize: total,
-          SystemReserved: systemReserved,
-          Allocatable: allocatable,
-          Reserved: reserved,
-          Free: free,
-        },
-      ]),
-    ),
+    MemoryMap: new Map(tables.map((each) => [each.resource, figuresOf(each)])),
     Cells: cells.map(BigInt),
   });
   return new Map(nodes.map((each) => [String(each.id), stateOf(each)]));

@@ -1,7 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { readStateFile } from "../read.ts";
-import { StateFile } from "../state-file.ts";
+import { readStateFile, StateFile } from "../read.ts";
 import { sampleDraFile, signedFile } from "../testing/sample-files.ts";
 import { judge } from "../verify/verify.ts";
 import { planRepair } from "./plan.ts";

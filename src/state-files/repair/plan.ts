@@ -1,15 +1,13 @@
-import { NodeallocError } from "../../support/errors.ts";
+import { attempt, invalid, NodeallocError } from "../../support/errors.ts";
 import { contentFaults } from "../content-faults.ts";
 import { isReadOnly } from "../dra-file.ts";
+import { JsonReader } from "../go/json-reader.ts";
 import type { Layout, Opened } from "../layouts/layout.ts";
-import { halvesAgree } from "../read.ts";
+import { halvesAgree, MISSING, type Part, StateFile } from "../read.ts";
 import type { Reading } from "../reading.ts";
-import { MISSING, type Part, StateFile } from "../state-file.ts";
 import { FIRST_POD_LEVEL_MINOR, readerOf } from "../verify/kubelet-readers.ts";
 import { judge, type Target, type VerifyResult } from "../verify/verify.ts";
-import { withCpuSetsFor } from "./cpu-sets.ts";
-import { type Draft, inLayout, withPolicy, withTablesFor } from "./edits.ts";
-import { withGroupsJoined } from "./numa-groups.ts";
+import { type Draft, inLayout, withCpuSetsFor, withGroupsJoined, withPolicy, withTablesFor } from "./edits.ts";
 
 export interface RepairRequest extends Target {
   /** The JSON keys whose content the user agrees to lose. A key covers those inside it. */
@@ -20,12 +18,7 @@ export interface RepairRequest extends Target {
 
 export type Plan =
   | { readonly outcome: "healthy" }
-  | {
-      readonly outcome: "repair";
-      readonly text: string;
-      readonly steps: readonly string[];
-      readonly lost: readonly string[];
-    }
+  | ({ readonly outcome: "repair"; readonly text: string } & Pick<Draft, "steps" | "lost">)
   /** A DRA file whose content cannot be used. See `rebuildClaims`. */
   | { readonly outcome: "rebuild" }
   | { readonly outcome: "refused"; readonly reason: string };
@@ -33,13 +26,11 @@ export type Plan =
 /** Works out the least change after which the file is good for the target. The result is checked as any file is. */
 export function planRepair(file: StateFile, verified: VerifyResult, request: RepairRequest): Plan {
   if (isHealthy(file, verified, request)) return { outcome: "healthy" };
-  try {
+  const plan = attempt((): Plan => {
     const source = chooseSource(file, verified, request);
     return source ? repair(file, withPolicy(source, request.policy), request) : { outcome: "rebuild" };
-  } catch (error) {
-    if (!(error instanceof NodeallocError)) throw error;
-    return { outcome: "refused", reason: error.message };
-  }
+  });
+  return plan instanceof NodeallocError ? { outcome: "refused", reason: plan.message } : plan;
 }
 
 function isHealthy(file: StateFile, { problems, reading }: VerifyResult, { kubelet }: Target): boolean {
@@ -50,11 +41,11 @@ function isHealthy(file: StateFile, { problems, reading }: VerifyResult, { kubel
 
 /** The content to start from; `undefined` if a DRA file has none that can be trusted. */
 function chooseSource(file: StateFile, { reading }: VerifyResult, request: RepairRequest): Draft | undefined {
-  if (file.kind === "network") throw refusal("Katalyst's files are read and verified only");
+  if (file.kind === "network") throw invalid("Katalyst's files are read and verified only");
   const part = file.part();
   const main = reading.status === "readable" && !(part instanceof NodeallocError) ? part : undefined;
   if (main && isReadOnly(main.opened.layout) && !isEmptyAndIntact(main.opened)) {
-    throw refusal("DRA files from before 1.31 are read and verified only: they lack the devices' names");
+    throw invalid("DRA files from before 1.31 are read and verified only: they lack the devices' names");
   }
   if (main?.checksum === "verified") return draftOf(main.opened);
 
@@ -63,7 +54,7 @@ function chooseSource(file: StateFile, { reading }: VerifyResult, request: Repai
   if (olderCopy) return olderCopy;
   if (main && request.acceptUnverified) return draftOf(main.opened, ["sign content that no checksum confirms"]);
   if (file.kind === "dra" && reading.status !== "unsupported") return undefined;
-  throw refusal(whyNoSource(file, reading));
+  throw invalid(whyNoSource(file, reading));
 }
 
 function intactOlderCopy(file: StateFile, main: Part | undefined): Draft | undefined {
@@ -98,33 +89,27 @@ function draftOf({ layout, value }: Opened, steps: string[] = [], lost: string[]
 
 function repair(file: StateFile, source: Draft, request: RepairRequest): Plan {
   const attempts = candidateLayouts(file, source.layout, request).map((layout) => {
-    const draft = withTablesFor(
-      withGroupsJoined(withCpuSetsFor(inLayout(source, layout), request.cpus)),
-      request.machine,
-    );
+    const withCpuSets = withCpuSetsFor(inLayout(source, layout), request.cpus);
+    const draft = withTablesFor(withGroupsJoined(withCpuSets), request.machine);
     const text = layout.write(draft.content);
     const written = new StateFile(Buffer.from(text), file.kind);
     const problems = [...contentFaults(layout.view(draft.content)), ...judge(written, request).problems];
     return { ...draft, text, problems };
   });
   const [best] = attempts.filter(({ problems }) => problems.length === 0).sort((a, b) => a.lost.length - b.lost.length);
-  if (!best) throw refusal(`no rewrite repairs this: ${attempts.at(-1)?.problems[0] ?? "the kubelet is too old"}`);
+  if (!best) throw invalid(`no rewrite repairs this: ${attempts.at(-1)?.problems[0] ?? "the kubelet is too old"}`);
   const unaccepted = best.lost.filter((key) => !request.acceptLoss?.some((outer) => `${key}.`.startsWith(`${outer}.`)));
   if (unaccepted.length > 0) {
     const keys = unaccepted.map((key) => JSON.stringify(key)).join(" and ");
     const mayHaveGate = unaccepted.includes("podEntries") && (request.kubelet?.minor ?? 0) >= FIRST_POD_LEVEL_MINOR;
     const gate = mayHaveGate ? " (or --pod-level-resource-managers, if that gate is on)" : "";
-    throw refusal(
+    throw invalid(
       `the repair would lose what ${keys} holds: to agree, add --accept-loss ${best.lost.join(",")}${gate}`,
     );
   }
   const steps = [...(file.defect ? ["write it as kubelet does: compact UTF-8"] : []), ...best.steps];
-  return {
-    outcome: "repair",
-    text: best.text,
-    steps: steps.length > 0 ? steps : ["write the copy for older kubelets anew"],
-    lost: best.lost,
-  };
+  if (steps.length === 0) steps.push("write the copy for older kubelets anew");
+  return { outcome: "repair", text: best.text, steps, lost: best.lost };
 }
 
 /** The file's own layout first, so that a conversion is made only when it is needed. */
@@ -138,6 +123,42 @@ function candidateLayouts(file: StateFile, source: Layout, { kubelet }: Target):
   return [...new Set([...own, ...(usual.length > 0 ? usual : writable)])];
 }
 
-function refusal(reason: string): NodeallocError {
-  return new NodeallocError("invalid", reason);
+/** One value that differs, as JSON text. A side is absent where the file has no such path. */
+export interface Change {
+  readonly path: string;
+  readonly before?: string;
+  readonly after?: string;
+}
+
+/** Compares two files value by value, also inside their `data` strings. A line diff would show one long line. */
+export function changesBetween(before: string, after: string): Change[] {
+  const [old, fresh] = [valuesOf(before), valuesOf(after)];
+  return [...new Set([...old.keys(), ...fresh.keys()])]
+    .filter((path) => old.get(path) !== fresh.get(path))
+    .map((path) => ({ path, before: old.get(path), after: fresh.get(path) }));
+}
+
+/** Empty for text that is not JSON. */
+function valuesOf(text: string, root = ""): Map<string, string> {
+  const values = new Map<string, string>();
+  const json = new JsonReader(text);
+  const walk = (path: string): void => {
+    const first = json.peek();
+    let children = 0;
+    if (first === "[") json.array(() => walk(`${path}[${children++}]`));
+    else if (first === "{") {
+      json.object((key) => {
+        children++;
+        walk(/^[\w-]+$/.test(key) ? `${path}.${key}` : `${path}[${JSON.stringify(key)}]`);
+      });
+    } else if (first === '"' && /^\.data$/i.test(path)) {
+      for (const [inner, value] of valuesOf(json.string(), path)) values.set(inner, value);
+      return;
+    } else {
+      values.set(path, json.source());
+      return;
+    }
+    if (children === 0) values.set(path, first === "[" ? "[]" : "{}");
+  };
+  return attempt(() => walk(root)) instanceof NodeallocError ? new Map() : values;
 }

@@ -5,9 +5,8 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { extendDraFile, writeDraFile } from "../dra-file.ts";
 import { readStateFile } from "../read.ts";
 import { sampleDraFile } from "../testing/sample-files.ts";
-import { readCdiSpecs } from "./cdi-specs.ts";
-import { rebuildClaims } from "./rebuild.ts";
-import { survivingClaims } from "./salvage.ts";
+import { readCdiSpecs } from "./cdi-match.ts";
+import { rebuildClaims, survivingClaims } from "./rebuild.ts";
 
 const UID = "11111111-2222-4333-8444-555555555555";
 const OTHER_UID = "99999999-2222-4333-8444-555555555555";

@@ -1,11 +1,13 @@
+import type { ObjectName } from "../../model/cluster.ts";
+import { attempt } from "../../support/errors.ts";
+import { decode } from "../go/decode.ts";
+import { JsonReader } from "../go/json-reader.ts";
+import { newestClaim, viewClaim } from "../layouts/dra.ts";
 import type { DraClaim, DraDevice } from "../reading.ts";
-import { type AllocatedDevice, type Match, matchCdiIds, UUID } from "./cdi-match.ts";
-import type { CdiSpecs } from "./cdi-specs.ts";
+import { type AllocatedDevice, type CdiSpecs, type Match, matchCdiIds, UUID } from "./cdi-match.ts";
 
 /** A claim that unfinished pods of the node use, as the API server has it. */
-export interface UsedClaim {
-  readonly namespace: string;
-  readonly name: string;
+export interface UsedClaim extends ObjectName {
   readonly pods: readonly { readonly uid: string; readonly name: string }[];
   /** Absent if the claim is gone, or no longer allocated to these pods. */
   readonly allocation?: { readonly uid: string; readonly devices: readonly AllocatedDevice[] };
@@ -20,9 +22,7 @@ export interface Evidence {
   readonly trustSurviving: boolean;
 }
 
-export interface LeftOut {
-  readonly namespace: string;
-  readonly name: string;
+export interface LeftOut extends ObjectName {
   readonly reason: string;
   /** The names of the pods to recreate. */
   readonly pods: readonly string[];
@@ -49,15 +49,8 @@ export function rebuildClaims(evidence: Evidence): Rebuilt {
       const { devices } = match;
       const drivers = [...new Set(allocation.devices.map(({ driver }) => driver))];
       const cdiIds = [...new Set(devices.flatMap((device) => device.cdiIds))];
-      claims.push({
-        uid: allocation.uid,
-        namespace,
-        name,
-        podUids: pods.map(({ uid }) => uid),
-        drivers,
-        devices,
-        cdiIds,
-      });
+      const podUids = pods.map(({ uid }) => uid);
+      claims.push({ uid: allocation.uid, namespace, name, podUids, drivers, devices, cdiIds });
     }
   }
   return { claims, leftOut, abandoned: abandonedUids(evidence) };
@@ -109,4 +102,23 @@ function abandonedUids({ claims, specs, surviving }: Evidence): string[] {
     return uid && name.replace(/^claim[-_]/, "").startsWith(uid) ? [uid] : [];
   });
   return [...new Set([...surviving.map(({ uid }) => uid), ...inSpecs])].filter((uid) => !used.has(uid));
+}
+
+/** The entries that are complete before the point where a DRA file breaks off. No checksum vouches for them. */
+export function survivingClaims(text: string): DraClaim[] {
+  const claims: DraClaim[] = [];
+  const json = new JsonReader(innerText(text) ?? text);
+  const readMember = (key: string): void => {
+    if (key !== "ClaimInfoStateList" && key !== "entries") json.source();
+    else json.array(() => claims.push(viewClaim(decode(json.source(), newestClaim).value)));
+  };
+  attempt(() => json.object(readMember));
+  return claims;
+}
+
+/** As much of the envelope's `Data` as there is. */
+function innerText(text: string): string | undefined {
+  const start = /^\s*\{\s*"Data"\s*:\s*"/.exec(text)?.[0].length;
+  if (start === undefined) return undefined;
+  return text.slice(start).replace(/\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})/g, (sequence) => JSON.parse(`"${sequence}"`));
 }

@@ -1,6 +1,7 @@
 // For tests: files of every generation, made from JSON text by the product's own writer.
+
+import { LAYOUTS } from "../read.ts";
 import type { StateKind } from "../reading.ts";
-import { LAYOUTS } from "../state-file.ts";
 
 const CLAIM_UID = "3f1c9a52-7b1e-4c60-9d34-5a8e2f6b7c01";
 const identity = {

@@ -78,14 +78,8 @@ function sizesOfMachine(state: MemoryState, machine: NumaTopology): Pick<MemoryN
     const stored = state.nodes.find((node) => node.id === id);
     const table = (resource: string, total: bigint, inHugePages = 0n): MemoryTable => {
       const systemReserved = tableOf(stored, resource)?.systemReserved ?? 0n;
-      return {
-        resource,
-        total,
-        systemReserved,
-        allocatable: total - systemReserved - inHugePages,
-        reserved: 0n,
-        free: 0n,
-      };
+      const allocatable = total - systemReserved - inHugePages;
+      return { resource, total, systemReserved, allocatable, reserved: 0n, free: 0n };
     };
     const pools = hugePages.map(({ pageSize, total }) => table(`hugepages-${bytes(pageSize)}`, total));
     const inHugePages = sum(pools.map(({ total }) => total));

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { StateFile } from "../state-file.ts";
+import { StateFile } from "../read.ts";
 import { sampleDraFile, signedFile } from "../testing/sample-files.ts";
 import { parseKubeletMinor } from "./kubelet-readers.ts";
 import { judge } from "./verify.ts";

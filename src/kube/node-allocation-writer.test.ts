@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { diff } from "./json-patch.ts";
+import { diff } from "./node-allocation-writer.ts";
 
 function apply(document, operations) {
   for (const { op, path, value } of operations) {

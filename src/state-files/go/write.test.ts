@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { decode } from "./decode.ts";
-import { dump } from "./dump.ts";
 import { emptyStruct, int, map, named, pointer, slice, string, struct } from "./types.ts";
+import { dump } from "./write.ts";
 
 const leaf = struct("p.Leaf", { N: ["n", int] });
 const tree = struct("p.Tree", {
