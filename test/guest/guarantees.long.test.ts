@@ -100,6 +100,7 @@ async function kernelOf(ns, name) {
     min: `${cgroup}/memory.min`,
     podMin: `${pod}/memory.min`,
     parentMin: `${pod}/../memory.min`,
+    parentLow: `${pod}/../memory.low`,
     oomScoreAdj: `/proc/$(head -n 1 ${cgroup}/cgroup.procs)/oom_score_adj`,
   };
   return async () => {
@@ -138,9 +139,11 @@ test("the example database keeps its core and its memory against a neighbour, un
     ["database", "neighbour", "near"].map((name) => kernelOf(ns, name)),
   );
   const canTake = async () => (await ns.inPod("neighbour").tryExec(["taskset", "-c", "4-5", "true"])).code === 0;
-  const [min, parentMin] = [1024, 1056].map((size) => String(size * MIB));
+  const [min, parentLow] = [1024, 1056].map((size) => String(size * MIB));
+  // Only `near` can have pages outside the dedicated node.
+  const parents = { parentLow, parentMin: expect.toSatisfy((bytes) => Number(bytes) <= 32 * MIB) };
   const held = [
-    { cpus: "4-5", mems: "1", quota: "max", podQuota: "max", min, podMin: min, parentMin, oomScoreAdj: "-997" },
+    { cpus: "4-5", mems: "1", quota: "max", podQuota: "max", min, podMin: min, ...parents, oomScoreAdj: "-997" },
     expect.objectContaining({ cpus: "0-3,6-7", mems: "0" }),
     expect.objectContaining({ cpus: "6-7", mems: "0-1" }),
   ];
@@ -162,7 +165,7 @@ test("the example database keeps its core and its memory against a neighbour, un
   expect(await kernel()).toEqual(held);
 
   await cluster.installAgent();
-  const open = { cpus: "0-7", min: "0", podMin: "0", parentMin: "0" };
+  const open = { cpus: "0-7", min: "0", podMin: "0", parentMin: "0", parentLow: "0" };
   const givenBack = [
     { ...open, quota: "200000", podQuota: "200000", oomScoreAdj: expect.stringMatching(/^\d+$/) },
     { cpus: "0-7", mems: "0-1" },
