@@ -22,7 +22,7 @@ const onGuest = (groupOrder: number, ociRuntime: string) => ({
 const usual = (dir: string) => ({ include: [`test/${dir}/*.test.ts`], exclude: ["**/*.long.test.ts"] });
 const long = (dir: string) => ({ include: [`test/${dir}/*.long.test.ts`] });
 // The guest's other slow tests run once, under crun, which is the quicker to emulate.
-const userNamespace = "test/guest/user-namespace.long.test.ts";
+const underRunc = ["user-namespace", "release-upgrade"].map((name) => `test/guest/${name}.long.test.ts`);
 
 /** The default reporter keeps errors until the end, which in a long run is much later, or never. */
 const errorsAtOnce: Reporter = {
@@ -60,11 +60,11 @@ export default defineConfig({
       { name: "cluster", ...usual("cluster"), ...onCluster },
       { name: "cluster-long", ...long("cluster"), ...onCluster },
       { name: "guest", ...usual("guest"), ...onGuest(4, "runc") },
-      { name: "guest-long", include: [userNamespace], ...onGuest(4, "runc") },
+      { name: "guest-long", include: underRunc, ...onGuest(4, "runc") },
       {
         name: "guest-crun-long",
         include: ["test/guest/*.test.ts", "test/cluster/memory.long.test.ts"],
-        exclude: [userNamespace],
+        exclude: underRunc,
         ...onGuest(5, "crun"),
       },
       // For a runtime that node-a cannot run.

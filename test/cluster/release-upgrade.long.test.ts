@@ -1,11 +1,8 @@
 // The last release, built from git history and installed from its own chart, is upgraded to the working tree.
-import { writeFile } from "node:fs/promises";
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import { agentValues } from "../harness/agent.ts";
 import { AGENT_NAMESPACE, claim, claimTemplate, cluster, freshNamespace } from "../harness/index.ts";
-import { hasRelease, RELEASE, releaseTree } from "../harness/release.ts";
-import { onRelease } from "./chart/agent-pods.ts";
+import { hasRelease, RELEASE } from "../harness/release.ts";
+import { installRelease } from "./chart/install-release.ts";
 import {
   BANDWIDTH,
   enforcementEvents,
@@ -20,26 +17,11 @@ import {
 const { node } = cluster;
 const RECORDS = "/var/lib/nodealloc/claims";
 
-async function installRelease() {
-  const tree = await releaseTree();
-  const values = join(cluster.runDir, "release-values.json");
-  await writeFile(values, JSON.stringify(agentValues(await cluster.agentImage(join(tree, "app")), {})));
-  await onRelease(
-    "upgrade",
-    join(tree, "deploy/helm/nodealloc"),
-    "--install",
-    "--create-namespace",
-    "--values",
-    values,
-  );
-  await cluster.waitForAgent();
-  await cluster.waitDevices(["memory-0", "nic-uplink0"]);
-}
-
 test.skipIf(!hasRelease())(
   `an upgrade from ${RELEASE} leaves running pods, their limits and their records alone`,
   async () => {
     await installRelease();
+    await cluster.waitDevices(["memory-0", "nic-uplink0"]);
     const ns = await freshNamespace();
     const [own, shared] = [claimTemplate("own", [MEMORY, BANDWIDTH]), claim("shared", [BANDWIDTH])];
     const pods = { both: [own], first: [shared], second: [shared] };

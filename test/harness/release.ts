@@ -6,7 +6,7 @@ import { repositoryPath } from "./layout.ts";
 import { run } from "./process.ts";
 
 /** The commit of the release that upgrades are tested from. */
-export const RELEASE = "8794aad";
+export const RELEASE = "ad354ee";
 
 /** False in a shallow clone, and in a copy without git's history. */
 export function hasRelease(): boolean {
