@@ -124,8 +124,7 @@ test("pods that share a claim share one cap, and a tcx program on one of them sh
 
   await bypass(await hostLinkOf(two));
   await expectCapped(ns, ["two"]);
-  // A change to any annotation of ours brings the next read-back forward.
-  await ns.patch("Pod", "two", { metadata: { annotations: { "nodealloc.dev/touched": "true" } } });
+  // Nothing tells the agent of the program, so only its periodic read-back can find it.
   await waitStatus(ns, "two", "False", "SharedCapUnavailable");
 });
 
