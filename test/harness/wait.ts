@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 export interface WaitOptions {
   /** Default: two minutes, which covers kubelet's retry after a failed prepare. */
   readonly timeoutMs?: number;
-  /** Default: 100 ms. */
+  /** Default: 100 ms, and up to 500 ms as the wait goes on, which leaves the processor to what is awaited. */
   readonly intervalMs?: number;
 }
 
@@ -16,9 +16,9 @@ export class Hopeless extends Error {}
 export async function waitFor<T>(
   what: string,
   probe: () => T | Falsy | Promise<T | Falsy>,
-  { timeoutMs = 120_000, intervalMs = 100 }: WaitOptions = {},
+  { timeoutMs = 120_000, intervalMs }: WaitOptions = {},
 ): Promise<T> {
-  const deadline = Date.now() + timeoutMs;
+  const began = Date.now();
   for (;;) {
     let reason = "";
     try {
@@ -28,7 +28,8 @@ export async function waitFor<T>(
       if (error instanceof Hopeless) throw new Error(`gave up waiting for ${what}: ${error.message}`);
       reason = `: ${error instanceof Error ? error.message : String(error)}`;
     }
-    if (Date.now() > deadline) throw new Error(`waited ${timeoutMs / 1000} s in vain for ${what}${reason}`);
-    await sleep(intervalMs);
+    const waited = Date.now() - began;
+    if (waited > timeoutMs) throw new Error(`waited ${timeoutMs / 1000} s in vain for ${what}${reason}`);
+    await sleep(intervalMs ?? Math.min(100 + waited / 20, 500));
   }
 }

@@ -73,6 +73,11 @@ name=$(basename "$run")
 trap finish EXIT
 trap 'exit 1' HUP INT PIPE TERM
 if [ -f /sys/fs/cgroup/cgroup.controllers ]; then make_cgroup_v2; else make_cgroups_v1; fi
+# By default the whole cluster would weigh as much as one busy thread beside it, and its tests would time out.
+while read -r cgroup; do
+  [ ! -f "$cgroup/cpu.shares" ] || echo 6144 >"$cgroup/cpu.shares"
+  [ ! -f "$cgroup/cpu.weight" ] || echo 600 >"$cgroup/cpu.weight"
+done <"$run/cgroups"
 
 mkdir -p "$logs"
 mkfifo "$run/started"
