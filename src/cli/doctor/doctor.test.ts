@@ -3,9 +3,11 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { pass } from "../../model/check.ts";
+import { REASONS } from "../../model/reasons.ts";
 import { writeDraFile } from "../../state-files/dra-file.ts";
 import { runChecks } from "./check.ts";
 import { checkNodeVersions } from "./cluster-checks.ts";
+import { checkAgents } from "./health-checks.ts";
 import { checkNode, judgeCdi } from "./node-checks.ts";
 
 test.each([
@@ -51,4 +53,24 @@ test("kubelet's directory: absent, empty, valid and damaged", async () => {
   expect(await check()).toMatchObject([{ status: "pass" }]);
   writeFileSync(join(kubeletDir, "dra_manager_state"), writeDraFile([]).slice(0, 20));
   expect(await check()).toMatchObject([{ status: "fail", fix: expect.stringContaining("nodealloc checkpoint") }]);
+});
+
+test("each kind of finding and each False condition is one warning, with its reason's remedy", async () => {
+  const findings = ["eth0", "eth1"].map((nic) => ({ reason: "LinkSpeedUnknown", message: `${nic} has no speed` }));
+  const conditions = [
+    { type: "ResourcesAvailable", status: "False", ...findings[0] },
+    { type: "CheckpointIntact", status: "False", reason: "NewerFormat", message: "1 record" },
+  ];
+  const facts = {
+    reports: async () => [{ node: "a", status: { mode: "manage", conditions, findings } }],
+    agents: async () => undefined,
+  };
+  expect(await checkAgents({ facts, mode: "manage" })).toEqual([
+    { status: "warn", message: "on a, eth0 has no speed; eth1 has no speed", fix: REASONS.LinkSpeedUnknown.remedy },
+    {
+      status: "warn",
+      message: "CheckpointIntact is False on a: 1 record",
+      fix: expect.stringContaining(REASONS.NewerFormat.remedy),
+    },
+  ]);
 });

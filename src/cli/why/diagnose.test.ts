@@ -2,6 +2,7 @@
 
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { REASONS } from "../../model/reasons.ts";
 import { diagnose } from "./diagnose.ts";
 import { breachOfRule } from "./testing/rule.ts";
 
@@ -178,6 +179,24 @@ test.each([
   ["Terminating", running, { metadata: { deletionTimestamp: "2026-01-01T00:10:20Z" } }],
 ])("a pod on a node: %s (%#)", (reason, status, more) => {
   expect(bound(status, more).reason).toBe(reason);
+});
+
+test("the advice is the reason's remedy, and then what is known of the case", () => {
+  expect(pending({ exactly: asking({ size: "5Gi" }) }).fix).toBe(
+    `${REASONS.RequestTooLarge.remedy} Ask for at most 4Gi.`,
+  );
+  const log = "The agent's log has more: `kubectl logs -n sys agent-a`.";
+  expect(bound(running, { entry: lapse }).fix).toBe(`${REASONS.NotPinned.remedy} ${log}`);
+  const ofLaterAgent = { problems: [{ reason: "FromTheFuture", message: "it is new" }] };
+  expect(bound(running, { entry: ofLaterAgent })).toMatchObject({ reason: "FromTheFuture", fix: log });
+});
+
+test.each([
+  ["ShapedInPod", "enforces c (the agent's message)."],
+  ["ShapedOnHost", "enforces c."],
+])("only a caveat's message is passed on: %s", (reason, ending) => {
+  const entry = { state: "Enforced", enforcement: { enforced: true, reason, message: "the agent's message" } };
+  expect(bound(running, { entry }).summary).toBe(`Pod ns/p runs on a, and the kernel ${ending}`);
 });
 
 test("a claim that kubelet has no record of is put down to either of the faults that cause it", () => {
