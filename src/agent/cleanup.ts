@@ -9,6 +9,8 @@ import {
   scanRecords,
 } from "../checkpoint/record-store.ts";
 import { LOCK_FILE, lockState } from "../checkpoint/state-lock.ts";
+import { giveBackAll } from "../enforcement/give-back.ts";
+import { Host } from "../enforcement/host.ts";
 import { pluginSockets } from "../kubelet/socket-paths.ts";
 import { ClaimFiles } from "../runtime/cdi/claim-files.ts";
 import { probeRuntime } from "../runtime/nri/probe.ts";
@@ -62,9 +64,10 @@ export async function cleanUp(options: CleanupOptions, say: Say): Promise<void> 
     // The records go last: until then they say what is left to undo.
     const resources = createResources(loadConfig(undefined).base, options, NO_AGENT);
     for (const { enforcer } of resources) {
-      for (const removed of await enforcer.sweep(() => new Set())) say(`removed ${removed}`);
-      for (const removed of (await enforcer.restoreNode?.()) ?? []) say(`removed ${removed}`);
+      for (const removed of (await enforcer.sweep?.(() => new Set())) ?? []) say(`removed ${removed}`);
     }
+    const host = new Host({ ...options, log: silentLogger });
+    for (const removed of await giveBackAll(resources, host).finally(() => host.stop())) say(`removed ${removed}`);
     for (const removed of await new ClaimFiles(options).removeAll()) say(`removed ${removed}`);
     const notes = resources.map(({ name }) => name);
     const own = ours

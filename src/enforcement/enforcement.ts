@@ -2,7 +2,7 @@
 
 import type { ClaimSetup } from "../claims/ports.ts";
 import type { ClaimInfo } from "../model/claim-info.ts";
-import type { ClaimReader, HeldClaim } from "../model/claim-reader.ts";
+import type { ClaimReader } from "../model/claim-reader.ts";
 import type { EnforcementStatus } from "../model/enforcer.ts";
 import type { RecordEvent } from "../model/event.ts";
 import type { EnforcementMode, Resource } from "../model/resource.ts";
@@ -18,18 +18,21 @@ import { Listeners } from "../support/listeners.ts";
 import type { Logger } from "../support/logger.ts";
 import { until } from "../support/waiting.ts";
 import { whyUnwritable } from "../support/writable.ts";
+import { mayBeInUse, statusOfClaim } from "./claim-status.ts";
+import { DEFAULT_TIMING, type ResyncTiming } from "./context.ts";
 import { FilesAndMounts } from "./files-and-mounts.ts";
+import { Host } from "./host.ts";
 import { type Availability, type Connect, NriConnection } from "./nri-connection.ts";
 import { NriHooks } from "./nri-hooks.ts";
 import { Reporter } from "./reporter.ts";
-import { DEFAULT_TIMING, Resync, type ResyncTiming } from "./resync.ts";
-import { failed } from "./statuses.ts";
+import { Resync } from "./resync.ts";
 import { UsageReader } from "./usage.ts";
 
 export interface EnforcementOptions {
   readonly mode: EnforcementMode;
   readonly resources: readonly Resource[];
   readonly pods: PodTable;
+  readonly sysfsDir: string;
   readonly stateDir: string;
   readonly cdiDir: string;
   readonly nriSocket: string;
@@ -48,6 +51,7 @@ interface EnforcementPorts {
   readonly files: ClaimFiles;
   readonly gate: AgentGate;
   readonly connect: Connect;
+  readonly host: Host;
   readonly clock: Clock;
 }
 
@@ -58,6 +62,7 @@ function systemPorts(options: EnforcementOptions): EnforcementPorts {
     files: new ClaimFiles(options),
     gate: new AgentGate(options.stateDir),
     connect: (client) => new NriClient({ ...client, socketPath: options.nriSocket, observe: options.observeNri }),
+    host: new Host(options),
     clock: systemClock,
   };
 }
@@ -83,7 +88,7 @@ export class Enforcement implements ClaimSetup {
     const { mode, resources, pods, recordEvent, log, connectingMs = 10_000 } = options;
     const availabilityChanged = (): void => this.#availabilityChanged();
     this.#listeners = new Listeners(log);
-    this.#files = new FilesAndMounts({ mode, resources, files: ports.files, lock: this.#lock, log });
+    this.#files = new FilesAndMounts({ mode, resources, files: ports.files, host: ports.host, lock: this.#lock, log });
     this.#reporter = new Reporter(recordEvent, log);
     this.#nri = new NriConnection({
       ...ports,
@@ -98,15 +103,15 @@ export class Enforcement implements ClaimSetup {
   /** Once the lock is held and the records are restored. Never waits for NRI. `ensure` and `remove` work before it. */
   start(claims: ClaimReader): void {
     const { mode, resources, pods, log, timing = DEFAULT_TIMING } = this.options;
-    const { files, clock } = this.ports;
+    const { files, host, clock } = this.ports;
     this.#claims = claims;
     // A dead agent's link opens again when another process gets its PID.
     this.#nri.closeGate();
     if (mode === "none") return;
     const statusChanged = (uid: string): void => this.#announce(uid);
-    const shared = { mode, resources, claims, pods, clock, log, statusChanged };
+    const shared = { mode, resources, claims, pods, host, timing, clock, log, statusChanged };
     const context = { ...shared, lock: this.#lock, reporter: this.#reporter };
-    const resync = new Resync(context, timing);
+    const resync = new Resync(context);
     this.#resync = resync;
     this.#usage = new UsageReader(context, this.options.oomKilledOf);
     this.#unsubscribe = claims.subscribe(() => {
@@ -128,6 +133,7 @@ export class Enforcement implements ClaimSetup {
     clearImmediate(this.#catchUp);
     await this.#resync?.stop();
     await this.#lock.drained();
+    await this.ports.host.stop();
   }
 
   async whenReady(signal: AbortSignal): Promise<void> {
@@ -169,14 +175,9 @@ export class Enforcement implements ClaimSetup {
     return this.#nri.repairGate() ?? whyUnwritable(this.options.cdiDir);
   }
 
-  /** The worst over the claim's pods. `undefined` while no pod runs on it, and until its first read-back. */
   statusOf(claimUid: string): EnforcementStatus | undefined {
-    if (this.#nriIsUnavailable()) {
-      const held = this.#claims?.get(claimUid);
-      return held && mayBeInUse(held) ? failed("RuntimeUnavailable", this.#outage()) : undefined;
-    }
-    const statuses = this.options.pods.usersOf(claimUid).flatMap((pod) => pod.statuses.get(claimUid) ?? []);
-    return statuses.find(({ enforced }) => !enforced) ?? statuses[0];
+    const outage = this.#nriIsUnavailable() ? this.#outage() : undefined;
+    return statusOfClaim(claimUid, this.#claims?.get(claimUid), this.options.pods.usersOf(claimUid), outage);
   }
 
   /** Throws when usage cannot be read at all. */
@@ -232,8 +233,4 @@ export class Enforcement implements ClaimSetup {
   #announce(claimUid?: string): void {
     this.#listeners.each((listener) => listener(claimUid), { claimUid });
   }
-}
-
-function mayBeInUse({ state, info }: HeldClaim): boolean {
-  return state === "Prepared" && info.grants.some((grant) => !grant.adminAccess);
 }

@@ -4,11 +4,14 @@ import type { EnforcementMode, Resource } from "../model/resource.ts";
 import { type ClaimFiles, checkNames, isSafeId } from "../runtime/cdi/claim-files.ts";
 import type { KeyedLock } from "../support/keyed-lock.ts";
 import type { Logger } from "../support/logger.ts";
+import { giveBackAll } from "./give-back.ts";
+import type { Host } from "./host.ts";
 
 export interface FilesAndMountsOptions {
   readonly mode: EnforcementMode;
   readonly resources: readonly Resource[];
   readonly files: ClaimFiles;
+  readonly host: Host;
   readonly lock: KeyedLock;
   readonly log: Logger;
 }
@@ -28,7 +31,8 @@ export class FilesAndMounts {
       const mounts: GrantMount[] = [];
       if (mode !== "none") {
         await files.flagEnforced(claim.uid);
-        for (const { enforcer } of this.#resourcesOf(claim)) mounts.push(...(await enforcer.prepareClaim(claim)));
+        for (const { enforcer } of this.#resourcesOf(claim))
+          mounts.push(...((await enforcer.prepareClaim?.(claim)) ?? []));
       }
       await files.ensure(claim, mounts, mode === "required");
     });
@@ -60,12 +64,12 @@ export class FilesAndMounts {
   async #removeFromKernel(uid: string, claim: ClaimInfo | undefined): Promise<void> {
     const resources = claim ? this.#resourcesOf(claim) : this.options.resources;
     const known = claim ?? { uid, namespace: "", name: "", alias: uid, grants: [], pods: [] };
-    for (const { enforcer } of resources) await enforcer.removeClaim(known);
+    for (const { enforcer } of resources) await enforcer.removeClaim?.(known);
   }
 
   /** One resource's failure does not keep the others from their turn. */
   async sweep(held: () => ReadonlySet<string>): Promise<string[]> {
-    const { mode, resources, files, lock, log } = this.options;
+    const { mode, resources, files, host, lock, log } = this.options;
     const removed: string[] = [];
     const heldAtFirst = held();
     for (const uid of await files.uids()) {
@@ -73,11 +77,12 @@ export class FilesAndMounts {
       // Asked again under the lock: a prepare may have begun since.
       removed.push(...(await lock.run([uid], async () => (held().has(uid) ? [] : files.remove(uid)))));
     }
-    for (const { name, enforcer } of resources) {
+    for (const resource of resources) {
       try {
-        removed.push(...((await (mode === "none" ? enforcer.restoreNode?.() : enforcer.sweep(held))) ?? []));
+        const leftovers = mode === "none" ? giveBackAll([resource], host) : resource.enforcer.sweep?.(held);
+        removed.push(...((await leftovers) ?? []));
       } catch (err) {
-        log.warn({ resource: name, err }, "cannot look for leftover kernel state");
+        log.warn({ resource: resource.name, err }, "cannot look for leftover kernel state");
       }
     }
     return removed;

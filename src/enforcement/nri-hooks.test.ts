@@ -177,7 +177,9 @@ test("a resize stays within the grant, and an update of something else keeps the
   await update(memory(1n));
   expect(await update(memory(0n))).toEqual(["a-1", 400n, "1"]);
 
-  node.kernel.fail(["adjustContainer"], "no");
+  node.kernel.whenPlanned = () => {
+    throw new Error("no");
+  };
   await expect(update(memory(5000n))).rejects.toThrow("nodealloc: no");
   expect(node.events()).toEqual(["a UpdateRefused"]);
 });
@@ -193,9 +195,9 @@ test("each restart of a container is limited, and late events for old IDs change
   }
   await node.runtime.tell("RemovePodSandbox", { pod: sandbox("a", "an-earlier-sandbox") });
   const seen = [];
-  node.kernel.during = (method, pod) => void (method === "adjustContainer" && seen.push(pod.containers));
+  node.kernel.whenPlanned = (pod) => seen.push(pod.containers);
   await node.create("a", "c", { id: "a-sidecar", name: "sidecar" });
-  expect(seen).toMatchObject([[{ id: "a-6" }]]);
+  expect(seen).toMatchObject([[{ id: "a-6" }, { id: "a-sidecar" }]]);
   expect([...node.kernel.limited]).toEqual(["a/c"]);
 });
 

@@ -90,6 +90,7 @@ export class NriHooks implements RuntimeHandler {
     const pod = this.context.pods.bySandbox(sandboxId);
     if (!pod?.started(container)) return;
     this.resync.changed([pod]);
+    this.resync.engine.request([pod]);
     this.resync.readBackSoon(pod);
   }
 

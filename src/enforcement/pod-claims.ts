@@ -39,29 +39,14 @@ export function viewOf(context: Context, pod: Pod, resource: Resource, all = [..
   const hasOther = (uid: string): boolean =>
     context.pods.usersOf(uid).some((user) => user !== pod && user.state === "running");
   const alsoRunOn = claims.map(({ uid }) => uid).filter(hasOther);
-  return { sandbox, containers, annotations, claims, alsoRunOn, node: new LiveNodeView(context, resource) };
+  const mayLackRecord = context.claims.mayLackRecord(sandbox.pod.uid);
+  return { sandbox, containers, annotations, claims, alsoRunOn, mayLackRecord };
 }
 
-export class LiveNodeView implements NodeView {
-  readonly #context: Context;
-  readonly #resource: Resource;
-
-  constructor(context: Context, resource: Resource) {
-    this.#context = context;
-    this.#resource = resource;
-  }
-
-  get claims(): ClaimInfo[] {
-    const held = this.#context.claims.held().map(({ info }) => info);
-    return held.filter((claim) => chargedGrants(claim, this.#resource.name).length > 0);
-  }
-
-  get complete(): boolean {
-    const { claims, pods } = this.#context;
-    return !pods.all().some(({ sandbox }) => claims.mayLackRecord(sandbox.pod.uid));
-  }
-
-  get pods(): ClaimedPod[] {
-    return this.#context.pods.all().map((pod) => viewOf(this.#context, pod, this.#resource));
-  }
+export function nodeViewOf(context: Context, resource: Resource): NodeView {
+  const held = context.claims.held().map(({ info }) => info);
+  return {
+    claims: held.filter((claim) => chargedGrants(claim, resource.name).length > 0),
+    pods: () => context.pods.all().map((pod) => viewOf(context, pod, resource)),
+  };
 }

@@ -10,7 +10,7 @@ export class Reporter {
   readonly counts = { driftRepairs: 0, refusals: 0, lapses: 0 };
 
   constructor(
-    private readonly recordEvent: RecordEvent,
+    readonly recordEvent: RecordEvent,
     private readonly log: Logger,
   ) {}
 
@@ -29,7 +29,7 @@ export class Reporter {
     this.#warn(pod, "EnforcedLate", `the pod ran without these limits until now: ${state}`, claim);
   }
 
-  driftRepaired(pod: ObjectRef, claim: ClaimInfo, state: string): void {
+  driftRepaired(pod: ObjectRef, claim: ClaimInfo | undefined, state: string): void {
     this.counts.driftRepairs++;
     this.#warn(pod, "DriftRepaired", `something changed the limits, and they have been restored: ${state}`, claim);
   }

@@ -5,21 +5,14 @@ import type { Pod } from "../pods/pod.ts";
 import { qualifiedName } from "../support/names.ts";
 import { WorkQueue } from "../support/work-queue.ts";
 import type { Context } from "./context.ts";
-import { bindClaims, LiveNodeView } from "./pod-claims.ts";
-import { PodLimits, type ResyncRequests } from "./pod-limits.ts";
-
-export interface ResyncTiming {
-  /** The wait after a container starts: the pod's next container usually follows at once, and must not queue. */
-  readonly settleMs: number;
-  /** All pods are read back in one go, so that an enforcer can ask the kernel once for all. */
-  readonly periodMs: number;
-}
-
-export const DEFAULT_TIMING: ResyncTiming = { settleMs: 250, periodMs: 30_000 };
+import { Engine } from "./engine.ts";
+import { bindClaims } from "./pod-claims.ts";
+import { PodLimits } from "./pod-limits.ts";
 
 /** Keeps the kernel in step with pods and claims, outside the runtime's requests. While NRI is away it does nothing. */
-export class Resync implements ResyncRequests {
+export class Resync {
   readonly limits: PodLimits;
+  readonly engine: Engine;
   readonly #pods: WorkQueue<Pod>;
   readonly #node: WorkQueue<Resource>;
   readonly #period: WorkQueue;
@@ -27,12 +20,12 @@ export class Resync implements ResyncRequests {
   readonly #annotations = new WeakMap<Pod, Pod["annotations"]>();
   readonly #reportedBlocked = new WeakSet<Pod>();
 
-  constructor(
-    private readonly context: Context,
-    private readonly timing: ResyncTiming,
-  ) {
-    const { clock, log } = context;
-    this.limits = new PodLimits(context, this);
+  constructor(private readonly context: Context) {
+    const { clock, timing, log } = context;
+    this.engine = new Engine(context, (uid) => {
+      for (const pod of context.pods.usersOf(uid)) if (pod.state === "running") this.#pods.add(pod);
+    });
+    this.limits = new PodLimits(context, this.engine);
     this.#period = new WorkQueue({ clock, gatherMs: timing.periodMs, process: () => this.#resyncAll() }).start();
     this.#pods = new WorkQueue<Pod>({
       clock,
@@ -43,7 +36,7 @@ export class Resync implements ResyncRequests {
     }).start();
     this.#node = new WorkQueue<Resource>({
       clock,
-      process: (resource) => this.#reconcileNode(resource),
+      process: ({ enforcer }) => (context.pods.synchronized ? enforcer.reconcileNode?.() : undefined),
       backoff: (failures) => Math.min(timing.settleMs * 2 ** failures, timing.periodMs),
       onError: (err, { name }) => log.warn({ resource: name, err }, "cannot reconcile the node; will retry"),
     }).start();
@@ -51,17 +44,11 @@ export class Resync implements ResyncRequests {
   }
 
   async stop(): Promise<void> {
-    await Promise.all([this.#period.stop(), this.#pods.stop(), this.#node.stop()]);
+    await Promise.all([this.#period.stop(), this.#pods.stop(), this.#node.stop(), this.engine.stop()]);
   }
 
   readBackSoon(pod: Pod): void {
-    if (pod.claims.size > 0) this.#pods.addAfter(this.timing.settleMs, pod);
-  }
-
-  async reconcileNode(resource: Resource): Promise<void> {
-    if (!resource.enforcer.reconcileNode) return;
-    await this.#node.run(resource);
-    if (this.#node.failures().has(resource)) throw this.#node.failures().get(resource);
+    if (pod.claims.size > 0) this.#pods.addAfter(this.context.timing.settleMs, pod);
   }
 
   /** For pods whose claims or containers may have changed. */
@@ -73,6 +60,7 @@ export class Resync implements ResyncRequests {
       this.#annotations.set(pod, pod.annotations);
       if (pod.generation !== generation || (isAnnotated && pod.claims.size > 0)) this.#pods.add(pod);
     }
+    this.engine.request();
     for (const resource of this.context.resources) if (resource.enforcer.reconcileNode) this.#node.add(resource);
   }
 
@@ -86,6 +74,7 @@ export class Resync implements ResyncRequests {
     });
     const pods = ranked.sort((a, b) => a.idle - b.idle || a.place - b.place).map(({ pod }) => pod);
     this.changed(pods);
+    this.engine.requestAll();
     for (const pod of pods) if (pod.claims.size > 0) this.#pods.add(pod);
     this.#period.add();
   }
@@ -120,16 +109,12 @@ export class Resync implements ResyncRequests {
       }
     }
     this.changed([]);
+    this.engine.requestAll();
   }
 
   async #resyncPod(pod: Pod): Promise<void> {
     if (!this.context.pods.synchronized || pod.state === "gone") return;
     // An enforcer may answer without any I/O, and the runtime must be heard between pods.
     await (pod.state === "running" ? this.limits.check(pod) : this.limits.apply(pod)).finally(setImmediate);
-  }
-
-  async #reconcileNode(resource: Resource): Promise<void> {
-    if (this.context.pods.synchronized)
-      await resource.enforcer.reconcileNode?.(new LiveNodeView(this.context, resource));
   }
 }

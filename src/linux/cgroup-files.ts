@@ -4,8 +4,11 @@ import { join } from "node:path";
 import { hasCode, messageOf, NodeallocError } from "../support/errors.ts";
 import { parseCpuList } from "./cpu-list.ts";
 
+/** The kernel rounds an amount of memory down to whole pages, which are at most this large. */
+export const LARGEST_PAGE = 65_536n;
+
 /** Stands for `max`. */
-const UNLIMITED = 2n ** 62n;
+export const UNLIMITED = 2n ** 62n;
 
 /** `undefined` when the file, its cgroup or its process is not there. Reads do not wait, so they are synchronous. */
 export function readText(file: string): string | undefined {
@@ -75,11 +78,11 @@ export async function writeValue(file: string, value: string | bigint): Promise<
 }
 
 /** For writes that only set a counter. */
-export function writeValueNow(file: string, value: bigint): void {
+export function writeValueNow(file: string, value: string): void {
   try {
     const descriptor = openSync(file, OVERWRITE);
     try {
-      writeSync(descriptor, String(value));
+      writeSync(descriptor, value);
     } finally {
       closeSync(descriptor);
     }

@@ -29,3 +29,9 @@ export function cgroupPath(spelling: string): string {
   }
   return directories.join("/");
 }
+
+/** Outermost first, and without the root. */
+export function ancestorsOf(path: string): string[] {
+  const names = path.split("/");
+  return names.slice(1).map((_, depth) => names.slice(0, depth + 1).join("/"));
+}

@@ -1,10 +1,13 @@
 import { accessSync, constants, existsSync } from "node:fs";
 import { basename, join } from "node:path";
-import { readText, subdirectories } from "./cgroup-files.ts";
+import { levelsOf, readText, subdirectories } from "./cgroup-files.ts";
+import { ancestorsOf } from "./cgroup-path.ts";
 
 export type Controller = "memory" | "cpu" | "cpuacct" | "cpuset" | "hugetlb";
 
 const KUBEPODS = /^kubepods$|(^|-)kubepods\.slice$/;
+const QOS_CLASS = /[/-](burstable|besteffort)(\.slice)?$/;
+const POD = /(^|-)pod[^.]+(\.slice)?$/;
 
 const FILES = {
   1: {
@@ -40,12 +43,21 @@ export class Cgroups {
     return this.version === 2 ? join(this.mountPoint, path) : join(this.mountPoint, controller, path);
   }
 
+  exists(controller: Controller, path: string): boolean {
+    return existsSync(this.directory(controller, path));
+  }
+
+  /** A control file of a cgroup and then, under crun, of the child that has the container's processes. */
+  controlFiles(controller: Controller, path: string, name: string): string[] {
+    const directory = this.directory(controller, path);
+    const [inner, outer] = path.endsWith(".scope") ? levelsOf(directory) : [];
+    const inChild = inner && outer ? [join(inner, name)].filter(existsSync) : [];
+    return [join(directory, name), ...inChild];
+  }
+
   /** The directories of a cgroup and its ancestors, nearest first. */
   lineage(controller: Controller, path: string): string[] {
-    const names = path.split("/");
-    return [...names.map((_, up) => names.slice(0, names.length - up).join("/")), ""].map((ancestor) =>
-      this.directory(controller, ancestor),
-    );
+    return ["", ...ancestorsOf(path), path].reverse().map((ancestor) => this.directory(controller, ancestor));
   }
 
   /** The path of the cgroup with all pods: at the root, or one level down for a kubelet with a `cgroupRoot`, as in kind. */
@@ -54,6 +66,17 @@ export class Cgroups {
     const named = (directory: string): boolean => KUBEPODS.test(basename(directory));
     const top = subdirectories(root);
     return (top.find(named) ?? top.flatMap(subdirectories).find(named))?.slice(root.length + 1);
+  }
+
+  /** The paths of the cgroups that kubelet makes for pods, and of all those above them. */
+  podTree(controller: Controller): { pods: string[]; parents: string[] } {
+    const kubepods = this.kubepods(controller);
+    if (kubepods === undefined) return { pods: [], parents: [] };
+    const below = (path: string): string[] =>
+      subdirectories(this.directory(controller, path)).map((directory) => join(path, basename(directory)));
+    const classes = below(kubepods).filter((path) => QOS_CLASS.test(path));
+    const pods = [kubepods, ...classes].flatMap(below).filter((path) => POD.test(basename(path)));
+    return { pods, parents: [...ancestorsOf(kubepods), kubepods, ...classes] };
   }
 
   /** Why the agent cannot use a controller, if it cannot. */

@@ -21,6 +21,11 @@ export function readOnlineCpus(sysfsDir: string): number[] {
   return online;
 }
 
+/** Those named by `isolcpus`, between which the kernel does not move threads. */
+export function readIsolatedCpus(sysfsDir: string): number[] {
+  return readNodeList(join(sysfsDir, "devices/system/cpu/isolated")) ?? [];
+}
+
 /** Empty for a NUMA node that has only memory. */
 export function readCpusOfNode(sysfsDir: string, numaNode: number): number[] {
   return readNodeList(join(sysfsDir, `devices/system/node/node${numaNode}/cpulist`)) ?? [];

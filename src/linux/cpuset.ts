@@ -1,74 +1,113 @@
 import { existsSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
-import { readNodeList, readText, subdirectories, writeValue } from "./cgroup-files.ts";
-import type { CgroupSetting } from "./cgroup-override.ts";
-import { filesOf } from "./cgroup-settings.ts";
+import { readNodeList, subdirectories, writeValue } from "./cgroup-files.ts";
 import type { Cgroups } from "./cgroups.ts";
 import { formatCpuList, intersection, parseCpuList, union } from "./cpu-list.ts";
-import type { UnitProperty } from "./systemd.ts";
+import type { EarlierValues } from "./earlier-values.ts";
 
-/** The CPUs, or the NUMA nodes, that a cgroup may use. */
-export class Cpuset implements CgroupSetting {
-  readonly controller = "cpuset";
+const parentOf = (path: string): string => dirname(path).replace(/^\.$/, "");
 
+/** The CPUs, or the NUMA nodes, that cgroups may use. */
+export class Cpuset {
+  /** `nested` keeps, on cgroup v1, the sets that workloads gave their own cgroups, while ours hide or narrow them. */
   constructor(
+    private readonly cgroups: Cgroups,
     readonly name: "cpuset.cpus" | "cpuset.mems",
-    private readonly effectiveFile: "effectiveCpus" | "effectiveNodes",
-    private readonly propertyName: string,
+    private readonly nested?: EarlierValues,
   ) {}
 
-  /** What is in force. `undefined` for a cgroup that has gone. */
-  effective(cgroups: Cgroups, path: string): number[] | undefined {
-    const directory = cgroups.directory("cpuset", path);
-    const own = readNodeList(join(directory, cgroups.files[this.effectiveFile]));
-    return own ?? (path !== "" && existsSync(directory) ? this.inherited(cgroups, path) : undefined);
+  /** Whether a cgroup's set may name what its parent lacks. The kernel then leaves that out, as it comes and goes. */
+  get isHierarchical(): boolean {
+    return this.cgroups.version === 2;
+  }
+
+  /** What is in force, which differs from what was written where an ancestor forbids that. */
+  effective(path: string): number[] | undefined {
+    const { effectiveCpus, effectiveNodes } = this.cgroups.files;
+    const name = this.name === "cpuset.cpus" ? effectiveCpus : effectiveNodes;
+    const own = readNodeList(this.cgroups.controlFiles("cpuset", path, name).at(-1) ?? "");
+    // On cgroup v2 the runtime turns the controller on for a pod only with its first container.
+    return own ?? (path !== "" && this.cgroups.exists("cpuset", path) ? this.inherited(path) : undefined);
   }
 
   /** What its parent leaves it. */
-  inherited(cgroups: Cgroups, path: string): number[] {
-    return this.effective(cgroups, dirname(path).replace(/^\.$/, "")) ?? [];
+  inherited(path: string): number[] {
+    return this.effective(parentOf(path)) ?? [];
   }
 
-  read(cgroups: Cgroups, path: string): string[] {
-    return filesOf(cgroups, "cpuset", path, this.name).map((file) => readText(file) ?? "");
+  read(path: string): string | undefined {
+    const members = this.effective(path);
+    return members && formatCpuList(members);
   }
 
-  async write(cgroups: Cgroups, path: string, value: string): Promise<void> {
-    if (cgroups.version === 1) return this.#writeTree(cgroups, path, parseCpuList(value) ?? []);
-    if (!existsSync(join(cgroups.directory("cpuset", path), this.name))) {
-      for (const ancestor of cgroups.lineage("cpuset", path).slice(1).reverse()) {
+  async write(path: string, value: string): Promise<void> {
+    if (this.cgroups.version === 1) {
+      await this.nested?.set(path, undefined);
+      return this.#writeTree(path, parseCpuList(value) ?? []);
+    }
+    if (!existsSync(this.#file(path))) {
+      for (const ancestor of this.cgroups.lineage("cpuset", path).slice(1).reverse()) {
         await writeValue(join(ancestor, "cgroup.subtree_control"), "+cpuset");
       }
     }
-    for (const file of filesOf(cgroups, "cpuset", path, this.name)) await writeValue(file, value);
+    for (const file of this.files(path)) await writeValue(file, value);
+  }
+
+  files(path: string): string[] {
+    return this.cgroups.controlFiles("cpuset", path, this.name);
+  }
+
+  forRuntime(value: string): { cpus: string } | { memoryNodes: string } {
+    return this.name === "cpuset.cpus" ? { cpus: value } : { memoryNodes: value };
   }
 
   /** The kernel refuses to empty the set of a cgroup that has processes. */
-  neutral(cgroups: Cgroups, path: string): string {
-    return formatCpuList(this.inherited(cgroups, path));
+  neutral(path: string): string {
+    return formatCpuList(this.inherited(path));
   }
 
-  property(cgroups: Cgroups, _path: string, value: string): UnitProperty | undefined {
-    return cgroups.version === 2 ? [this.propertyName, parseCpuList(value) ?? []] : undefined;
+  /** Neither kubelet nor a runtime gives a pod's cgroup a set. */
+  places(): string[] {
+    return this.cgroups.podTree("cpuset").pods;
+  }
+
+  #file(path: string, name: string = this.name): string {
+    return join(this.cgroups.directory("cpuset", path), name);
   }
 
   /** On cgroup v1 each child has a set of its own, which must at every moment lie within its parent's. */
-  async #writeTree(cgroups: Cgroups, path: string, members: readonly number[]): Promise<void> {
-    const fileOf = (each: string): string => join(cgroups.directory("cpuset", each), this.name);
-    const before = readNodeList(fileOf(path)) ?? [];
+  async #writeTree(path: string, members: readonly number[]): Promise<void> {
+    // Cgroup v2 always moves the pages that are already there.
+    if (this.name === "cpuset.mems") await writeValue(this.#file(path, "cpuset.memory_migrate"), "1");
+    const before = readNodeList(this.#file(path)) ?? [];
     const both = union([before, members]);
-    if (both.length > before.length) await writeValue(fileOf(path), formatCpuList(both));
-    for (const directory of subdirectories(cgroups.directory("cpuset", path))) {
+    if (both.length > before.length) await writeValue(this.#file(path), formatCpuList(both));
+    for (const directory of subdirectories(this.cgroups.directory("cpuset", path))) {
       const child = join(path, basename(directory));
-      const own = readNodeList(fileOf(child)) ?? [];
-      const kept = own.length < before.length ? intersection(own, members) : [];
-      await this.#writeTree(cgroups, child, kept.length > 0 ? kept : members).catch((error: unknown) => {
+      await this.#followParent(child, before, members).catch((error: unknown) => {
         if (existsSync(directory)) throw error;
       });
     }
-    if (both.length > members.length) await writeValue(fileOf(path), formatCpuList(members));
+    if (both.length > members.length) await writeValue(this.#file(path), formatCpuList(members));
+  }
+
+  /** A child that had all of its parent's set follows it. Any other keeps as much of its own as it can. */
+  async #followParent(path: string, before: readonly number[], after: readonly number[]): Promise<void> {
+    const fit = (own: readonly number[], parent: readonly number[]): readonly number[] => {
+      const kept = intersection(own, parent);
+      return kept.length > 0 ? kept : parent;
+    };
+    const found = readNodeList(this.#file(path)) ?? [];
+    // A new cgroup is empty until its owner fills it.
+    if (found.length === 0) return;
+    const stored = parseCpuList((await this.nested?.all())?.get(path) ?? "") ?? [];
+    // The workload may have changed it since.
+    const isAsLeft = fit(stored, before).join() === found.join();
+    const own = isAsLeft ? stored : found.length < before.length ? found : [];
+    const members = fit(own, after);
+    const isEvident = own.length === 0 || (members.join() === own.join() && members.length < after.length);
+    if (!isEvident) await this.nested?.set(path, formatCpuList(own));
+    await this.#writeTree(path, members);
+    if (isEvident) await this.nested?.set(path, undefined);
   }
 }
-
-export const CPUS = new Cpuset("cpuset.cpus", "effectiveCpus", "AllowedCPUs");
-export const MEMS = new Cpuset("cpuset.mems", "effectiveNodes", "AllowedMemoryNodes");

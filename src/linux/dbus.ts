@@ -1,2 +1,2 @@
-// A file of its own in the bundle, which only nodes that use a guarantee load.
-export { createClient, DBusError, Variant } from "dbus-native";
+// A file of its own in the bundle, which is loaded only once a cgroup under systemd has a value of ours.
+export { createClient, DBusError, Variant, variantValue } from "dbus-native";

@@ -1,54 +1,130 @@
+/**
+ * Keeps systemd's properties of a unit equal to its cgroup's files. Systemd writes all of a unit's properties again at
+ * each `daemon-reload`, and whenever one of them is set, so a stale `MemoryMax` would kill the container.
+ */
+import { basename, join } from "node:path";
 import { messageOf, NodeallocError } from "../support/errors.ts";
+import { LARGEST_PAGE, readBytes, readNodeList, readText, UNLIMITED } from "./cgroup-files.ts";
+import type { Cgroups, Controller } from "./cgroups.ts";
+import { MAX_CPUS } from "./cpu-list.ts";
 
 /** Unlike the system bus it exists wherever systemd is the first process. The agent shares the host's PIDs. */
 const SOCKET = "/proc/1/root/run/systemd/private";
 const TIMEOUT_MS = 10_000;
 const NO_SUCH_UNIT = "org.freedesktop.systemd1.NoSuchUnit";
+const INFINITY = 2n ** 64n - 1n;
 
-/** A resource control property: a number, or a set such as `AllowedCPUs`. */
-export type UnitProperty = readonly [name: string, value: bigint | readonly number[]];
+/** A number, or a set such as `AllowedCPUs`. */
+type PropertyValue = bigint | readonly number[];
 
-/** As `systemctl set-property --runtime`, by unit. A unit that has gone is passed over. */
-export type SetUnitProperties = (properties: ReadonlyMap<string, UnitProperty>) => Promise<void>;
-
-/** What systemd takes for `infinity`. */
-export const INFINITY = 2n ** 64n - 1n;
-
-export function isUnit(name: string): boolean {
-  return /\.(slice|scope)$/.test(name);
+export interface Systemd {
+  get(unit: string, property: string): Promise<PropertyValue>;
+  /** As `systemctl set-property --runtime`. A unit that has gone is passed over. */
+  set(unit: string, properties: ReadonlyMap<string, PropertyValue>): Promise<void>;
+  close(): void;
 }
 
-export const setUnitProperties: SetUnitProperties = async (properties) => {
-  const { createClient, DBusError, Variant } = await import("./dbus.ts");
-  const bus = createClient({ socket: SOCKET, direct: true, authMethods: ["EXTERNAL"] });
-  const broken = new Promise<never>((_, reject) => bus.connection.on("error", reject));
-  const calls = [...properties].map(async ([unit, [name, value]]) => {
-    const variant = typeof value === "bigint" ? new Variant("t", value) : new Variant("ay", bitMask(value));
-    const message = {
-      destination: "org.freedesktop.systemd1",
-      path: "/org/freedesktop/systemd1",
-      interface: "org.freedesktop.systemd1.Manager",
-      member: "SetUnitProperties",
-      signature: "sba(sv)",
-      body: [unit, true, [[name, variant]]],
-    };
-    try {
-      await bus.invoke(message, { timeout: TIMEOUT_MS });
-    } catch (error) {
-      if (!(error instanceof DBusError && error.dbusName === NO_SUCH_UNIT)) throw error;
-    }
-  });
-  try {
-    await Promise.race([broken, Promise.all(calls)]);
-  } catch (cause) {
-    throw new NodeallocError("unavailable", `cannot tell systemd of a cgroup's limits: ${messageOf(cause)}`, { cause });
-  } finally {
-    bus.connection.stream.destroy();
-  }
-};
+export function isUnit(path: string): boolean {
+  return /\.(slice|scope)$/.test(path);
+}
 
-function bitMask(members: readonly number[]): Buffer {
+/** By the name of each setting that systemd also writes: its property, and what the cgroup has. */
+function readProperties(cgroups: Cgroups, path: string): Record<string, [string, PropertyValue | undefined]> {
+  const file = (controller: Controller, name: string): string => join(cgroups.directory(controller, path), name);
+  const bytes = (name: string): bigint | undefined => {
+    const amount = readBytes(file("memory", name));
+    return amount !== undefined && amount >= UNLIMITED ? INFINITY : amount;
+  };
+  const [quota, period = readText(file("cpu", "cpu.cfs_period_us"))] =
+    readText(file("cpu", cgroups.files.cpuQuota))?.split(" ") ?? [];
+  const perSecond =
+    quota && period ? (/^\d+$/.test(quota) ? (BigInt(quota) * 1_000_000n) / BigInt(period) : INFINITY) : undefined;
+  return {
+    "cpu.max": ["CPUQuotaPerSecUSec", perSecond],
+    "memory.max": [cgroups.version === 2 ? "MemoryMax" : "MemoryLimit", bytes(cgroups.files.memoryLimit)],
+    ...(cgroups.version === 2 && {
+      "memory.min": ["MemoryMin", bytes("memory.min")],
+      "memory.low": ["MemoryLow", bytes("memory.low")],
+      "cpuset.cpus": ["AllowedCPUs", readNodeList(file("cpuset", "cpuset.cpus"))],
+      "cpuset.mems": ["AllowedMemoryNodes", readNodeList(file("cpuset", "cpuset.mems"))],
+    }),
+  };
+}
+
+function isSame(property: string, known: PropertyValue, actual: PropertyValue): boolean {
+  if (!property.startsWith("Memory")) return String(known) === String(actual);
+  return BigInt(String(known)) / LARGEST_PAGE === BigInt(String(actual)) / LARGEST_PAGE;
+}
+
+/**
+ * Sets nothing while systemd agrees on these settings, because setting a property also resets the unit's device filter.
+ * Otherwise it sets every property that differs, in one call.
+ */
+export async function tellSystemd(
+  systemd: Systemd,
+  cgroups: Cgroups,
+  path: string,
+  settings: ReadonlySet<string>,
+): Promise<void> {
+  const unit = basename(path);
+  const known = new Map<string, PropertyValue>();
+  const differing = async (isChecked: (setting: string) => boolean): Promise<Map<string, PropertyValue>> => {
+    // A cgroup that has gone has no values. Told of its slice, systemd would make it again.
+    const read = (): [string, PropertyValue][] =>
+      Object.entries(readProperties(cgroups, path)).flatMap(([setting, [property, value]]) =>
+        isChecked(setting) && value !== undefined ? [[property, value]] : [],
+      );
+    for (const [property] of read()) known.set(property, await systemd.get(unit, property));
+    // Read again, since the runtime may have changed both meanwhile.
+    return new Map(read().filter(([property, value]) => !isSame(property, known.get(property) ?? value, value)));
+  };
+  if ((await differing((setting) => settings.has(setting))).size === 0) return;
+  const properties = await differing(() => true);
+  if (properties.size > 0) await systemd.set(unit, properties);
+}
+
+export async function connectToSystemd(): Promise<Systemd> {
+  const { createClient, DBusError, Variant, variantValue } = await import("./dbus.ts");
+  const bus = createClient({ socket: SOCKET, direct: true, authMethods: ["EXTERNAL"], returnBigInt: true });
+  const broken = new Promise<never>((_, reject) => bus.connection.on("error", reject));
+  broken.catch(() => {});
+  const call = (path: string, name: string, member: string, signature: string, body: unknown[]): Promise<unknown> => {
+    const message = { destination: "org.freedesktop.systemd1", path, interface: name, member, signature, body };
+    return Promise.race([broken, bus.invoke(message, { timeout: TIMEOUT_MS })]).catch((cause: unknown) => {
+      if (cause instanceof DBusError && cause.dbusName === NO_SUCH_UNIT) return;
+      throw new NodeallocError("unavailable", `cannot tell systemd of a cgroup's limits: ${messageOf(cause)}`, {
+        cause,
+      });
+    });
+  };
+  return {
+    async get(unit, property) {
+      const object = unit.replace(/^\d|[^A-Za-z0-9]/g, (character) => `_${character.charCodeAt(0).toString(16)}`);
+      const type = `org.freedesktop.systemd1.${unit.endsWith(".scope") ? "Scope" : "Slice"}`;
+      const path = `/org/freedesktop/systemd1/unit/${object}`;
+      const reply = await call(path, "org.freedesktop.DBus.Properties", "Get", "ss", [type, property]);
+      const value = variantValue<bigint | Buffer | undefined>(reply) ?? 0n;
+      return typeof value === "bigint" ? value : fromBitMask(value);
+    },
+    async set(unit, properties) {
+      const variants = [...properties].map(([name, value]) => [
+        name,
+        typeof value === "bigint" ? new Variant("t", value) : new Variant("ay", toBitMask(value)),
+      ]);
+      const manager = "org.freedesktop.systemd1.Manager";
+      await call("/org/freedesktop/systemd1", manager, "SetUnitProperties", "sba(sv)", [unit, true, variants]);
+    },
+    close: () => bus.connection.stream.destroy(),
+  };
+}
+
+function toBitMask(members: readonly number[]): Buffer {
   const mask = Buffer.alloc((Math.max(0, ...members) >> 3) + 1);
   for (const member of members) mask[member >> 3] = (mask[member >> 3] ?? 0) | (1 << (member & 7));
   return mask;
+}
+
+function fromBitMask(mask: Buffer): number[] {
+  const bits = Array.from({ length: Math.min(mask.length * 8, MAX_CPUS) }, (_, bit) => bit);
+  return bits.filter((bit) => (mask[bit >> 3] ?? 0) & (1 << (bit & 7)));
 }

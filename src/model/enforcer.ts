@@ -1,4 +1,5 @@
 import type { ClaimInfo } from "./claim-info.ts";
+import type { Event } from "./event.ts";
 import type { Reason } from "./reasons.ts";
 import type { Container, Sandbox } from "./sandbox.ts";
 
@@ -13,7 +14,10 @@ export interface ClaimedPod {
   readonly annotations?: Readonly<Record<string, string>>;
   /** Its running containers. */
   readonly containers: readonly Container[];
-  readonly node: NodeView;
+  /** The one that the runtime is about to create or update. It is among `containers`, as it will be then. */
+  readonly starting?: Container;
+  /** It may run on a claim that has no record, and so hold more than `claims` say. */
+  readonly mayLackRecord?: boolean;
 }
 
 /** What the runtime is asked to set on a container. */
@@ -22,8 +26,6 @@ export interface ContainerLimits {
   /** `cpuset.mems` and `cpuset.cpus`. */
   readonly memoryNodes?: string;
   readonly cpus?: string;
-  /** `cpuset.cpus`, unless a resource sets `cpus`. */
-  readonly defaultCpus?: string;
   /** The CFS quota in microseconds, or -1 for none. */
   readonly cpuQuota?: bigint;
   /** Only at creation, and not on containerd 1.7. */
@@ -34,14 +36,71 @@ export interface ContainerLimits {
   readonly unified?: Readonly<Record<string, string>>;
 }
 
-/** The whole node, as one resource sees it. Each field is worked out when it is read. */
+/** The whole node, as one resource sees it. */
 export interface NodeView {
   /** Those with charged grants of the resource, whether a pod runs on them or not. */
   readonly claims: readonly ClaimInfo[];
-  /** False while a record is missing. What seems to belong to no claim must then be left alone. */
-  readonly complete: boolean;
   /** Every pod that has a sandbox. */
-  readonly pods: readonly ClaimedPod[];
+  pods(): readonly ClaimedPod[];
+}
+
+/** One kind of value in the kernel, such as `memory.max`. Paths are relative to the root of the cgroup hierarchy. */
+export interface Setting {
+  readonly name: string;
+  /** What is in force. `undefined` for a cgroup that has gone. */
+  read(path: string): string | undefined;
+  /** Throws `shortage` rather than get a process killed. */
+  write(path: string, value: string): Promise<void>;
+  /** The files in which a change shows. */
+  files?(path: string): readonly string[];
+  /** A wrong value can kill at any moment, so a change is undone as soon as it is seen. */
+  readonly urgent?: boolean;
+  /** How to have the runtime set it on a container. */
+  forRuntime?(value: string): ContainerLimits;
+  /** The value that restricts nothing. Without it, the one that was replaced is put back. */
+  neutral?(path: string): string;
+  /** The cgroups on which any value but the neutral one is ours, so that no file needs to list them. */
+  places?(): readonly string[];
+}
+
+/** A value that a resource wants. It goes with its cgroup, unless it is `remembered` or on one of the `places`. */
+export interface Wanted {
+  readonly setting: Setting;
+  readonly path: string;
+  readonly value: string;
+  /** Whether what is in force will do. By default only `value` does. */
+  accepts?(found: string): boolean;
+  /** The container whose cgroup it is. */
+  readonly container?: Container;
+  /** The UIDs of the claims that are not enforced while `found` is in force, and with which reason. */
+  harms(found: string): readonly string[];
+  readonly reason: Reason;
+  /** Their message, where the usual one would show them another tenant's pod. */
+  explain?(found: string): string;
+  /** What to tell the pod once `found` has been replaced. */
+  announce?(found: string): Event | undefined;
+  /** It is listed in a file, to be given back once it is no longer wanted. */
+  readonly remembered?: boolean;
+  /** What the runtime would have set, had it not been asked for `value`. */
+  readonly original?: string;
+  /** Setting it for the first time is no sign that the pod has run without its limits. */
+  readonly quiet?: boolean;
+  /** It gives way to another resource's value, and the claims are enforced without it. */
+  readonly optional?: boolean;
+}
+
+/** What one resource wants of the kernel, worked out from the node's claims and pods. It changes nothing. */
+export interface Plan {
+  /** For the pod's cgroup and its containers', in the order in which they are to be written. Asked of every pod. */
+  valuesFor(pod: ClaimedPod): readonly Wanted[];
+  /** For the cgroups that pods share. */
+  shared?(): readonly Wanted[];
+  /** Throws, with the reason, when a holder must not start a container. */
+  check?(pod: ClaimedPod): void;
+  /** What to tell a holder about the container that is `starting`. */
+  eventsAtStart?(pod: ClaimedPod): readonly Event[];
+  /** The claim's status, given that every value holds. */
+  describe(pod: ClaimedPod, claim: ClaimInfo): EnforcementStatus;
 }
 
 export interface GrantMount {
@@ -60,36 +119,29 @@ export interface EnforcementStatus {
 }
 
 /**
- * Makes the kernel keep one resource's grants. Every method is idempotent and works from its arguments and the
- * kernel alone, so it works after a restart. Calls that concern one pod or one claim never overlap. None is called
- * under `enforcement: none` but `restoreNode`. Those that run inside a runtime request must take well under a second.
+ * Makes the kernel keep one resource's grants: through a `plan`, which the engine carries out, or by itself.
+ *
+ * Every method is idempotent and works from its arguments and the kernel alone, so it works after a restart. Calls that
+ * concern one pod or one claim never overlap. Those that run inside a runtime request must take well under a second.
  */
 export interface Enforcer {
+  /** It is called for each new container, so the plan does its work when it is asked. */
+  plan?(node: NodeView): Plan;
+  /** The settings that its plans give back, each with whether its feature is on. */
+  overrides?(): readonly { readonly setting: Setting; readonly enabled: boolean }[];
+
   /** In each prepare, so cheap when there is nothing to do. Returns what the claim's containers must mount. */
-  prepareClaim(claim: ClaimInfo): Promise<readonly GrantMount[]>;
+  prepareClaim?(claim: ClaimInfo): Promise<readonly GrantMount[]>;
   /** Before the pod's first container. Throws, with the reason, when the grants cannot be made to hold. */
-  applyToPod(pod: ClaimedPod): Promise<void>;
-  /**
-   * For every container on the node, at creation and at each update; `pod.claims` may be empty. Two resources that set
-   * one field are an error.
-   */
-  adjustContainer?(pod: ClaimedPod, container: Container): Promise<ContainerLimits>;
-  /**
-   * Brings what pods share in line: before `applyToPod`, after claims or pods change, and at each resync. One call runs
-   * at a time, possibly beside calls for single pods. A failure is retried.
-   */
-  reconcileNode?(node: NodeView): Promise<void>;
-  /** Undoes what `reconcileNode` has ever set, for a cleanup or under `none`. Returns what it undid. */
-  restoreNode?(): Promise<readonly string[]>;
-  /**
-   * Asks the kernel, after repairing drift in what is ours. One status for each of the pod's claims, by UID. An enforcer
-   * that later learns of a change calls `outdated`, and is asked again.
-   */
-  readBack(pod: ClaimedPod, outdated?: () => void): Promise<ReadonlyMap<string, EnforcementStatus>>;
+  applyToPod?(pod: ClaimedPod): Promise<void>;
+  /** Brings what pods share in line, after claims or pods change and at each resync. A failure is retried. */
+  reconcileNode?(): Promise<void>;
+  /** In place of a plan: repairs what is ours, and returns one status for each of the pod's claims, by UID. */
+  readBack?(pod: ClaimedPod): Promise<ReadonlyMap<string, EnforcementStatus>>;
   /** The pod has stopped; its claims may live on. Its namespaces may be gone already. */
-  removeFromPod(pod: ClaimedPod): Promise<void>;
+  removeFromPod?(pod: ClaimedPod): Promise<void>;
   /** Leaves nothing of the claim. */
-  removeClaim(claim: ClaimInfo): Promise<void>;
+  removeClaim?(claim: ClaimInfo): Promise<void>;
   /** Removes whatever is ours and belongs to no claim that `held` lists when asked. Returns what it removed. */
-  sweep(held: () => ReadonlySet<string>): Promise<readonly string[]>;
+  sweep?(held: () => ReadonlySet<string>): Promise<readonly string[]>;
 }

@@ -139,17 +139,17 @@ export const LAPSES = {
   NotPinned: { meaning: "The holder's CPUs or NUMA nodes are wrong, and repair failed.", remedy: FIND_THE_WRITER },
   CpuQuotaSet: { meaning: "A CFS quota throttles the holder, and repair failed.", remedy: FIND_THE_WRITER },
   MemoryLimitNotSet: {
-    meaning: "A memory limit is wrong and repair failed, or the pod already held more than its grant.",
+    meaning: "A memory limit is wrong and repair failed, or the pod or a container already holds more than that limit.",
     remedy: "Have the pod free the excess, or recreate it. Otherwise find what else writes the file in the message.",
   },
   HugePageLimitNotSet: { meaning: "A limit on huge pages is wrong, and repair failed.", remedy: FIND_THE_WRITER },
   NotExclusive: {
     meaning: "Another container can use the claim's CPUs or dedicated NUMA node, and could not be moved.",
-    remedy: "The message and the agent's log name the cgroup and the error. End that pod if the error lasts.",
+    remedy: "The agent's log names the cgroup and the error. End that pod if the error lasts.",
   },
   NotProtected: {
     meaning: "`memory.protect` is on, but the grant's protection is missing, and repair failed.",
-    remedy: "Use containerd 2 or a privileged agent.",
+    remedy: "Give the agent the capabilities that the message names, or find what else writes the cgroup.",
   },
   CpusUnavailable: {
     meaning: "Granted CPUs are offline or closed to pods. New containers wait until they are back.",
@@ -266,6 +266,10 @@ export const FINDINGS = {
     meaning: "Pods can use none of the CPUs in `systemReserved`, so the first core is kept back instead.",
     remedy: "List CPUs that the node has in `cpu.systemReserved`.",
   },
+  IsolatedCpusWithheld: {
+    meaning: "The CPUs in the kernel's `isolcpus` are not granted, because all of a holder's threads would share one.",
+    remedy: "List them in `cpu.systemReserved`, or set `cpu.grantIsolated` if every holder pins its own threads.",
+  },
   CpusOvercommitted: {
     meaning: "Grants and other CPU requests together exceed what kubelet leaves to pods.",
     remedy: "Give each holder a CPU request as large as its grant.",
@@ -309,8 +313,10 @@ export const FINDINGS = {
     remedy: "Boot the node with cgroup v2, or turn those settings off for it.",
   },
   NumaNodeNotDedicated: {
-    meaning: "A listed NUMA node has no memory for pods, or none would be left for other pods.",
-    remedy: "Correct `memory.dedicatedNumaNodes` for this node, under `overrides`.",
+    meaning:
+      "A listed NUMA node has no memory for pods, none would be left for other pods, or pods need its huge pages. It is also a holder's status, whose limits hold.",
+    remedy:
+      "Correct `memory.dedicatedNumaNodes` for this node, under `overrides`, or reserve more huge pages on the other NUMA nodes.",
   },
   DedicatedNodeInUse: {
     meaning: "Others hold more of a dedicated NUMA node than `systemReserved` keeps back.",

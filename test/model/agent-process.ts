@@ -3,6 +3,7 @@ import { RecordStore } from "../../src/checkpoint/record-store.ts";
 import { ClaimManager } from "../../src/claims/claim-manager.ts";
 import type { Ports } from "../../src/claims/ports.ts";
 import { Enforcement } from "../../src/enforcement/enforcement.ts";
+import { Host } from "../../src/enforcement/host.ts";
 import type { Device } from "../../src/model/device.ts";
 import type { Enforcer } from "../../src/model/enforcer.ts";
 import type { Event } from "../../src/model/event.ts";
@@ -96,7 +97,7 @@ export class AgentProcess {
     const resources = [plant.resource?.(enforcer) ?? machine.guarantees.resource(enforcer, () => turn("node"))];
     this.enforcement = new Enforcement(
       { mode: machine.mode, resources, pods: this.pods, recordEvent, log: silentLogger },
-      { ...io, clock: this.clock },
+      { ...io, host: new Host({ clock: this.clock, log: silentLogger }), clock: this.clock },
     );
     const ports: Ports = {
       nodeName: NODE,

@@ -44,21 +44,38 @@ export class Guarantees {
         const held = pods.flatMap(({ sandbox }) => this.pinned.get(`${sandbox.id}/${claim.uid}`) ?? []);
         return choose(claim, allocations, held);
       },
-      enforcer: {
-        ...enforcer,
-        adjustContainer: async ({ sandbox, claims }) => {
-          for (const { uid, grants } of claims)
-            this.pinned.set(`${sandbox.id}/${uid}`, parseCpuList(grants[0].details.cpuset));
-          return {};
-        },
-        reconcileNode: async ({ claims, complete }: NodeView) => {
-          const shared = difference(complete ? ALL : this.shared, cpusOf(claims.flatMap(({ grants }) => grants)));
-          const floors = new Set([...(complete ? [] : this.floors), ...claims.map(({ uid }) => uid)]);
-          if (shared.join() === this.shared.join() && [...floors].sort().join() === [...this.floors].sort().join())
-            return;
-          await turn();
-          Object.assign(this, { shared, floors });
-        },
+      enforcer: { ...enforcer, plan: (node: NodeView) => this.#plan(node, turn) },
+    };
+  }
+
+  #plan(node: NodeView, turn: () => Promise<void>) {
+    const kept = (name: "shared" | "floors", parse) => ({
+      name,
+      read: () => [...this[name]].sort().join(),
+      write: async (_path, value) => {
+        await turn();
+        this[name] = parse(value.split(",").filter(Boolean));
+      },
+    });
+    const [shared, floors] = [kept("shared", (cpus) => cpus.map(Number)), kept("floors", (uids) => new Set(uids))];
+    const forEachClaim = { harms: () => node.claims.map(({ uid }) => uid), reason: "NotExclusive", quiet: true };
+    return {
+      valuesFor: ({ sandbox, claims, starting }) =>
+        (starting ? claims : []).map(({ uid, grants }) => {
+          const path = `${sandbox.id}/${uid}`;
+          const forRuntime = (cpus) => this.pinned.set(path, parseCpuList(cpus)) && {};
+          return { setting: { name: "pin", forRuntime }, container: starting, path, value: grants[0].details.cpuset };
+        }),
+      // A pod that may lack a record keeps what the kernel shows it to have.
+      shared: () => {
+        const unrecorded = node.pods().flatMap(({ sandbox, mayLackRecord }) => (mayLackRecord ? sandbox.id : []));
+        const found = [...this.pinned].filter(([key]) => unrecorded.includes(key.split("/")[0]));
+        const cpus = [...cpusOf(node.claims.flatMap(({ grants }) => grants)), ...found.flatMap(([, held]) => held)];
+        const uids = [...node.claims.map(({ uid }) => uid), ...found.map(([key]) => key.split("/")[1])];
+        return [
+          { ...forEachClaim, setting: shared, path: "cpus", value: difference(ALL, cpus).join() },
+          { ...forEachClaim, setting: floors, path: "nic", value: [...new Set(uids)].sort().join() },
+        ];
       },
     };
   }

@@ -48,6 +48,9 @@ async function end(podUid) {
   world.machine.api.deletePod(podUid);
   world.unprepare(podUid);
   await world.settle();
+  await world.settle();
+  world.agent.clock.advance(1000);
+  await world.settle();
 }
 
 test("it chooses at admission, and claims that arrive together get different choices", async () => {
@@ -74,9 +77,9 @@ test("it recovers its choice from the kernel when the record is lost", async () 
 test("it adjusts containers without claims, and moves running ones before a holder starts and after it ends", async () => {
   const early = await run();
   expect(cpusOf(early)).toBe("0,1,2,3,4");
-  const { applyToPod } = enforcer;
+  const { plan } = enforcer;
   const seen = [];
-  enforcer.applyToPod = (pod) => seen.push(cpusOf(early)) && applyToPod(pod);
+  enforcer.plan = (node) => ({ ...plan(node), eventsAtStart: () => void seen.push(cpusOf(early)) });
   const holder = await run(2n);
   expect([seen, cpusOf(await run())]).toEqual([["2,3,4"], "2,3,4"]);
   await end(holder);
@@ -91,7 +94,11 @@ test("a node that cannot be reconciled keeps a holder from starting, and no othe
 });
 
 test("a pod without claims starts although it cannot be adjusted, and is told", async () => {
-  enforcer.adjustContainer = () => Promise.reject(new Error("no CPUs"));
+  enforcer.plan = () => ({
+    valuesFor() {
+      throw new Error("no CPUs");
+    },
+  });
   expect(runtime().running).toContain(await run());
   expect(events()).toEqual(["NotEnforced: no CPUs (allowed: the pod has no claim)"]);
 });

@@ -6,7 +6,11 @@ import { NAMESPACE } from "./control-plane.ts";
 
 const BUDGET_MS = 1400;
 
-const sandboxOf = (uid: string) => ({ id: uid, pod: { uid, namespace: NAMESPACE, name: uid }, cgroupParent: "" });
+const sandboxOf = (uid: string) => ({
+  id: uid,
+  pod: { uid, namespace: NAMESPACE, name: uid },
+  cgroupParent: `/${uid}`,
+});
 const containerOf = (podUid: string) => ({ id: `${podUid}-main`, name: "main", cgroupsPath: "" });
 const keysOf = ({ sandbox, claims }: ClaimedPod) => claims.map(({ uid }) => `${sandbox.pod.uid}/${uid}`);
 
@@ -63,7 +67,6 @@ export class Runtime {
       },
       enforcer: {
         prepareClaim: async () => [],
-        adjustContainer: async () => ({}),
         applyToPod: after(apply),
         readBack: after((pod: ClaimedPod) => {
           const status = { enforced: true, reason: "Enforced", message: "", repaired: apply(pod).length > 0 };

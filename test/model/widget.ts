@@ -31,7 +31,12 @@ export function widget(
 
     create({ cpus }) {
       const freeOf = (claims: readonly ClaimInfo[]) => cpus.filter((cpu) => !cpusOf(claims).includes(cpu));
-      let shared = cpus.join();
+      const setting = {
+        name: "widgets",
+        read: (id) => cpusets.get(id),
+        write: async (id, value) => void cpusets.set(id, value),
+        forRuntime: (value) => ({ cpus: value }),
+      };
       return {
         name: "widget",
         sharedByPods: false,
@@ -46,13 +51,17 @@ export function widget(
         recover: ({ grants }, [pod]) => grants.map(() => ({ cpus: cpusets.get(pod.containers[0].id) })),
         enforcer: {
           ...base,
-          adjustContainer: async ({ claims }) => ({ cpus: claims.length > 0 ? cpusOf(claims).join() : shared }),
-          async reconcileNode({ claims, pods, complete }) {
-            if (!complete) return;
-            shared = freeOf(claims).join();
-            const others = pods.filter((pod) => pod.claims.length === 0).flatMap((pod) => pod.containers);
-            for (const { id } of others) cpusets.set(id, shared);
-          },
+          plan: (node) => ({
+            valuesFor: ({ claims, containers, mayLackRecord }) =>
+              (mayLackRecord ? [] : containers).map((container) => ({
+                setting,
+                container,
+                path: container.id,
+                value: (claims.length > 0 ? cpusOf(claims) : freeOf(node.claims)).join(),
+                reason: "NotExclusive",
+                harms: () => node.claims.map(({ uid }) => uid),
+              })),
+          }),
         },
       };
     },

@@ -47,6 +47,7 @@ export async function startCore(context: AgentContext, config: Config): Promise<
     pods,
     mode: config.enforcement,
     resources,
+    sysfsDir: options.sysfsDir,
     stateDir,
     cdiDir,
     nriSocket,

@@ -8,7 +8,7 @@ import { create } from "@bufbuild/protobuf";
 import { type ContainerAdjustment, type PodSandbox, PodSandboxSchema } from "../../generated/nri_pb.ts";
 import type { ClaimInfo } from "../../model/claim-info.ts";
 import type { ClaimReader } from "../../model/claim-reader.ts";
-import type { ClaimedPod, Enforcer } from "../../model/enforcer.ts";
+import type { ClaimedPod, Enforcer, Setting } from "../../model/enforcer.ts";
 import type { Event } from "../../model/event.ts";
 import type { EnforcementMode, Resource } from "../../model/resource.ts";
 import { PodTable } from "../../pods/pod-table.ts";
@@ -23,6 +23,14 @@ export function sandbox(name: string, id = `${name}-sandbox`): PodSandbox {
   return create(PodSandboxSchema, { id, uid: name, name, namespace: "ns", pid: 7 });
 }
 
+/** Only the runtime sets it. */
+const LIMIT: Setting = {
+  name: "limit",
+  read: () => undefined,
+  write: async () => {},
+  forRuntime: (value) => ({ memoryLimit: BigInt(value), memoryNodes: "1" }),
+};
+
 /** Keeps `pod/claim` for each limit in place, and notes calls that overlap against the Enforcer's contract. */
 class PretendKernel {
   readonly limited = new Set<string>();
@@ -30,6 +38,8 @@ class PretendKernel {
   readonly overlaps: string[] = [];
   /** Runs inside each call, to delay or fail it. */
   during: (method: string, pod?: ClaimedPod) => Promise<void> | void = () => {};
+  /** Runs when a container's limits are worked out. */
+  whenPlanned: (pod: ClaimedPod) => void = () => {};
   readonly #busy = new Set<string>();
 
   readonly enforcer: Enforcer = {
@@ -38,13 +48,17 @@ class PretendKernel {
       this.#call("applyToPod", pod.claims, pod, (keys) => {
         for (const key of keys) this.limited.add(key);
       }),
-    adjustContainer: async (pod, { memoryLimit = GRANTED_BYTES }) =>
-      pod.claims.length === 0
-        ? {}
-        : this.#call("adjustContainer", pod.claims, pod, () => ({
-            memoryLimit: memoryLimit < GRANTED_BYTES ? memoryLimit : GRANTED_BYTES,
-            memoryNodes: "1",
-          })),
+    plan: () => ({
+      valuesFor: (pod) => {
+        const { starting } = pod;
+        if (!starting || pod.claims.length === 0) return [];
+        this.whenPlanned(pod);
+        const { id: path, memoryLimit = GRANTED_BYTES } = starting;
+        const value = String(memoryLimit < GRANTED_BYTES ? memoryLimit : GRANTED_BYTES);
+        return [{ setting: LIMIT, container: starting, path, value, reason: "MemoryLimitNotSet", harms: () => [] }];
+      },
+      describe: () => ({ enforced: false, reason: "ReadBackFailed", message: "`readBack` answers in its place" }),
+    }),
     readBack: (pod) =>
       this.#call("readBack", pod.claims, pod, (keys) => {
         const repaired = keys.some((key) => !this.limited.has(key));
@@ -146,6 +160,7 @@ export class TestNode {
       mode,
       pods: this.pods,
       resources: [resource("solitary", false), resource("shared", true)],
+      sysfsDir: join(this.root, "sys"),
       stateDir: join(this.root, "state"),
       cdiDir: join(this.root, "cdi"),
       nriSocket: this.runtime.socketPath,

@@ -2,7 +2,7 @@
 import { cgroupPath } from "../../linux/cgroup-path.ts";
 import type { Cgroups } from "../../linux/cgroups.ts";
 import { difference, formatCpuList, intersection, union } from "../../linux/cpu-list.ts";
-import { CPUS } from "../../linux/cpuset.ts";
+import { Cpuset } from "../../linux/cpuset.ts";
 import { boundContainers, type ClaimInfo, type Grant } from "../../model/claim-info.ts";
 import type { Allocations } from "../../model/resource.ts";
 import type { LiveSandbox } from "../../model/sandbox.ts";
@@ -11,7 +11,10 @@ import { pickCores } from "./allocator.ts";
 import { countOf, cpuGrants, cpusOf } from "./grants.ts";
 import type { Pool } from "./pools.ts";
 
-/** `heldBy` gives the CPUs that a request is thought to have already. They are kept where they can be. */
+/**
+ * `heldBy` gives the CPUs that a request is thought to have already. They are kept where they can be, even if the pools
+ * have shrunk since.
+ */
 export function chooseCpus(
   claim: ClaimInfo,
   pools: readonly Pool[],
@@ -24,10 +27,9 @@ export function chooseCpus(
     const taken = new Set([...cpusOf(cpuGrants(allocations.claimsOn(grant.device))), ...[...chosen.values()].flat()]);
     const isFree = (cpu: number): boolean => !taken.has(cpu) && (within?.includes(cpu) ?? true);
     const cores = pools.find(({ device }) => device === grant.device)?.cores ?? [];
-    const cpus = pickCores(
-      cores.filter((core) => core.cpus.every(isFree)),
-      Number(countOf([grant])),
-    );
+    const [count, held] = [Number(countOf([grant])), within?.filter(isFree)];
+    const free = cores.filter((core) => core.cpus.every(isFree));
+    const cpus = pickCores(free, count) ?? (held?.length === count ? held : undefined);
     if (cpus) chosen.set(grant, cpus);
   };
   for (const grant of grants) pick(grant, heldBy(grant.request));
@@ -53,7 +55,7 @@ export function cpusInKernel(
       const setsOf = (isBound: boolean): number[][] =>
         containers
           .filter(({ name }) => bound.includes(name) === isBound)
-          .map(({ cgroupsPath }) => CPUS.effective(cgroups, cgroupPath(cgroupsPath)) ?? []);
+          .map(({ cgroupsPath }) => new Cpuset(cgroups, "cpuset.cpus").effective(cgroupPath(cgroupsPath)) ?? []);
       const [first = [], ...others] = setsOf(true);
       return difference(others.reduce(intersection, first), union(setsOf(false)));
     }),

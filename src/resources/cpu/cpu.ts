@@ -1,26 +1,42 @@
 import { join } from "node:path";
 import { Cgroups } from "../../linux/cgroups.ts";
-import { type Core, readCores, readOnlineCpus } from "../../linux/cpu-topology.ts";
-import { CPUS } from "../../linux/cpuset.ts";
-import type { SetUnitProperties } from "../../linux/systemd.ts";
+import { type Core, readCores, readIsolatedCpus, readOnlineCpus } from "../../linux/cpu-topology.ts";
+import { Cpuset } from "../../linux/cpuset.ts";
+import { EarlierValues } from "../../linux/earlier-values.ts";
 import { type ClaimInfo, holdersOf } from "../../model/claim-info.ts";
 import { type Inventory, NUMA_NODE } from "../../model/device.ts";
+import type { Enforcer } from "../../model/enforcer.ts";
 import { type Allocations, claimsOnAny, type Resource } from "../../model/resource.ts";
 import type { ResourceEnvironment } from "../../model/resource-definition.ts";
 import { sum } from "../../support/arithmetic.ts";
 import { NodeallocError } from "../../support/errors.ts";
 import { chooseCpus, cpusInKernel } from "./choice.ts";
-import { CpuEnforcer } from "./enforcer.ts";
-import { overcommitment, overlapWithKubelet, rivalOf, whyUnenforceable } from "./findings.ts";
+import { DISABLED, overcommitment, overlapWithKubelet, rivalOf, STATIC_POLICY, whyUnenforceable } from "./findings.ts";
 import { countOf, cpuGrants, RESOURCE, whyUncovered } from "./grants.ts";
+import { CpuPlan, type CpuPlanOptions, cpuQuota } from "./plan.ts";
 import { deviceOf, type Pool, poolsOf } from "./pools.ts";
 import type { CpuSettings } from "./settings.ts";
 import { measureCpus } from "./usage.ts";
 
 export interface CpuResourceOptions extends ResourceEnvironment {
   readonly settings: CpuSettings;
-  /** The real one by default. */
-  readonly systemd?: SetUnitProperties;
+}
+
+function createEnforcer({ settings, sysfsDir, stateDir, kubeletOwnsCpus, log }: CpuResourceOptions): Enforcer {
+  const nested = new EarlierValues(join(stateDir, RESOURCE, "nested-cpusets.json"), log);
+  const today = (): CpuPlanOptions => {
+    const cgroups = new Cgroups(sysfsDir);
+    const whyOff = settings.enabled ? (kubeletOwnsCpus() ? STATIC_POLICY : undefined) : DISABLED;
+    return { ...settings, cgroups, cpuset: new Cpuset(cgroups, "cpuset.cpus", nested), whyOff };
+  };
+  return {
+    plan: (node) => new CpuPlan(node, today()),
+    overrides() {
+      const { cgroups, cpuset, whyOff } = today();
+      const enabled = !whyOff && !whyUnenforceable(cgroups);
+      return [cpuset, cpuQuota(cgroups)].map((setting) => ({ setting, enabled }));
+    },
+  };
 }
 
 /** Whole cores by NUMA node. Does no I/O until it is called. */
@@ -45,8 +61,8 @@ export function createCpuResource(options: CpuResourceOptions): Resource {
 
     const online = readOnlineCpus(sysfsDir);
     if (topology?.online !== online.join()) topology = { online: online.join(), cores: readCores(sysfsDir, online) };
-    const allowed = CPUS.effective(cgroups, cgroups.kubepods("cpuset") ?? "");
-    const found = poolsOf(topology.cores, allowed?.length ? allowed : online, settings);
+    const allowed = new Cpuset(cgroups, "cpuset.cpus").effective(cgroups.kubepods("cpuset") ?? "");
+    const found = poolsOf(topology.cores, allowed?.length ? allowed : online, readIsolatedCpus(sysfsDir), settings);
     pools = found.pools;
     const devices = pools.flatMap((pool) => deviceOf(pool, settings, enforcement !== "none" && !unenforceable) ?? []);
     const published = sum(devices.map(({ capacities }) => capacities.cpus?.allocatable ?? 0n));
@@ -97,6 +113,6 @@ export function createCpuResource(options: CpuResourceOptions): Resource {
       return kubelets === undefined ? [] : overcommitment(claimsOf(allocations), allocations.pods(), kubelets);
     },
     measure: (pods) => measureCpus(sysfsDir, pods),
-    enforcer: new CpuEnforcer({ ...options, directory: join(options.stateDir, RESOURCE) }),
+    enforcer: createEnforcer(options),
   };
 }

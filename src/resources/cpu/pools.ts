@@ -22,12 +22,15 @@ export interface Pool {
 export function poolsOf(
   cores: readonly Core[],
   allowed: readonly number[],
-  { systemReserved = [] }: CpuSettings,
+  isolated: readonly number[],
+  { systemReserved = [], grantIsolated }: CpuSettings,
 ): { pools: Pool[]; findings: Finding[] } {
   const usable = intersection(union(cores.map(({ cpus }) => cpus)), allowed);
   const named = intersection(systemReserved, usable);
-  const reserved = named.length > 0 ? named : usable.slice(0, 1);
-  const grantable = new Set(difference(usable, reserved));
+  const reserved = named.length > 0 ? named : [...difference(usable, isolated), ...usable].slice(0, 1);
+  // The threads of a program that does not pin them itself would all stay on one of the isolated CPUs.
+  const withheld = grantIsolated ? [] : difference(intersection(usable, isolated), reserved);
+  const grantable = new Set(difference(usable, [...reserved, ...withheld]));
 
   const pools = [...new Set(cores.map(({ numaNode }) => numaNode))].map((numaNode) => {
     const all = cores.filter((core) => core.numaNode === numaNode);
@@ -37,11 +40,18 @@ export function poolsOf(
     const regular = whole.filter(({ cpus }) => cpus.length === step || cpus.length === 1);
     return { device: `${RESOURCE}-${numaNode ?? 0}`, numaNode, total: sizeOf(all), cores: regular, step };
   });
-  if (named.length > 0 || systemReserved.length === 0) return { pools, findings: [] };
-  const message =
-    `cpu.systemReserved lists CPUs ${formatCpuList(systemReserved)}, but pods can run only on ${formatCpuList(usable)}; ` +
-    "the first core is kept back instead";
-  return { pools, findings: [{ reason: "ReservedCpusAbsent", message }] };
+  const findings: Finding[] = [];
+  if (named.length === 0 && systemReserved.length > 0) {
+    const message =
+      `cpu.systemReserved lists CPUs ${formatCpuList(systemReserved)}, but pods can run only on ${formatCpuList(usable)}; ` +
+      "the first core is kept back instead";
+    findings.push({ reason: "ReservedCpusAbsent", message });
+  }
+  if (withheld.length > 0) {
+    const message = `CPUs ${formatCpuList(withheld)} are not granted, because isolcpus keeps the kernel from balancing them`;
+    findings.push({ reason: "IsolatedCpusWithheld", message });
+  }
+  return { pools, findings };
 }
 
 /** `undefined` for a pool with nothing to give. */

@@ -30,6 +30,11 @@ export const cpuSettingsSchema = z
     })
       .optional()
       .describe("The numbers of the CPUs whose cores are never granted, such as 0-1. Default: the first core."),
+    grantIsolated: booleanSetting
+      .prefault(false)
+      .describe(
+        "Whether to grant the CPUs in the kernel's isolcpus too. Their holders must pin each thread themselves.",
+      ),
     maxPerClaim: scalar("a number of CPUs", readCount, { pattern: "^\\s*[1-9]\\d{0,3}\\s*$", number: { minimum: 1 } })
       .optional()
       .describe("The most logical CPUs that one claim may have. Default: no bound."),

@@ -45,6 +45,10 @@ export function memoryBudgets(budgets: readonly Budget[]): Budget[] {
   return budgets.filter(({ kind }) => kind === "memory");
 }
 
+export function claimUidsOf(budgets: readonly Budget[]): string[] {
+  return [...new Set(budgets.map(({ claim }) => claim.uid))];
+}
+
 export function grantedOf(budgets: readonly Budget[], kind: Kind): bigint {
   return sum(budgets.filter((budget) => budget.kind === kind).map((budget) => budget.bytes));
 }

@@ -1,19 +1,34 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { readText } from "../../linux/cgroup-files.ts";
-import type { Cgroups } from "../../linux/cgroups.ts";
+import { readBytes, writeValue } from "../../linux/cgroup-files.ts";
+import type { Cgroups, Controller } from "../../linux/cgroups.ts";
 import type { Finding } from "../../model/device.ts";
-import { sum } from "../../support/arithmetic.ts";
+import type { Setting } from "../../model/enforcer.ts";
+import { min } from "../../support/arithmetic.ts";
 import { type HugePagesKind, isHugePages, type Kind } from "./kinds.ts";
 
-/** The kernel rounds a memory limit down to whole pages, which are at most this large. */
-export const LARGEST_PAGE = 65_536n;
-
-/** What lowering a cgroup's memory limit cannot free. The page cache is not part of it. */
-export function unreclaimable(cgroups: Cgroups, directory: string): bigint {
-  const stat = readText(join(directory, "memory.stat")) ?? "";
-  const lines = cgroups.version === 2 ? /^(?:anon|shmem|kernel) (\d+)$/gm : /^total_(?:rss|shmem) (\d+)$/gm;
-  return sum([...stat.matchAll(lines)].map(([, bytes = "0"]) => BigInt(bytes)));
+/**
+ * A file that holds bytes. Under systemd, crun sets some on both of a container's cgroups and others on the inner one
+ * alone. The lower of the two is the one that holds.
+ */
+export function bytesSetting(
+  cgroups: Cgroups,
+  controller: Controller,
+  name: string,
+): Setting & Required<Pick<Setting, "files">> {
+  const files = (path: string): string[] => cgroups.controlFiles(controller, path, name);
+  return {
+    name,
+    files,
+    read(path) {
+      const amounts = files(path).flatMap((file) => readBytes(file) ?? []);
+      if (amounts.length > 0) return String(amounts.reduce(min));
+      return cgroups.exists(controller, path) ? "" : undefined;
+    },
+    async write(path, value) {
+      for (const file of files(path)) await writeValue(file, value);
+    },
+  };
 }
 
 /** Why grants of this kind cannot be enforced here, if they cannot. */

@@ -1,12 +1,14 @@
 import { Cgroups } from "../../linux/cgroups.ts";
 import { readNumaTopology } from "../../linux/numa-topology.ts";
 import type { Device, Finding, Inventory } from "../../model/device.ts";
-import type { Allocations } from "../../model/resource.ts";
+import { type Allocations, claimsOnAny } from "../../model/resource.ts";
 import { sum } from "../../support/arithmetic.ts";
 import { formatRounded } from "../../support/quantity.ts";
 import { bytesOnDevice } from "./budgets.ts";
 import { whyUnenforceable } from "./cgroup-limits.ts";
-import { dedicatedFindings, dedicatedNodes, settingFindings } from "./dedicated.ts";
+import { dedicatedNodes, openings } from "./dedicated.ts";
+import { dedicatedFindings, settingFindings } from "./dedicated-findings.ts";
+import { demandsOf } from "./demands.ts";
 import { deviceOf } from "./devices.ts";
 import { bytesText, isHugePages } from "./kinds.ts";
 import { Kubepods } from "./kubepods.ts";
@@ -29,7 +31,12 @@ export function discoverDevices(options: DiscoveryOptions, allocations: Allocati
   const cgroups = new Cgroups(options.sysfsDir);
   const pools = poolsOf(topology, options.settings);
   const withheld = new Map<string, { obstacle: Finding; names: string[] }>();
-  const dedicated = options.enforcing ? dedicatedNodes(cgroups, options.settings) : [];
+  const listed = options.enforcing ? dedicatedNodes(cgroups, options.settings) : [];
+  const claims = claimsOnAny(allocations, listed.length > 0 ? pools.map(({ device }) => device) : []);
+  const opened = openings(pools, listed, claims, (kind) =>
+    sum(demandsOf(kind, claims, allocations.pods()).map(({ requested }) => requested)),
+  );
+  const dedicated = listed.filter((node) => !opened.some(({ numaNode }) => numaNode === node));
   const deviceOptions = { numa: topology.numa, dedicated, maxPerClaim: options.settings.maxPerClaim };
 
   const devices = pools.flatMap((pool) => {
@@ -54,6 +61,7 @@ export function discoverDevices(options: DiscoveryOptions, allocations: Allocati
     ...kubeletLimitFindings(cgroups, pools),
     ...overlapWithKubelet(options, devices),
     ...settingFindings(cgroups, options.settings),
+    ...opened.map(({ finding }) => finding),
     ...dedicatedFindings(cgroups, options.sysfsDir, { pools, dedicated }, allocations),
   ];
   return { devices, findings, pools };

@@ -1,8 +1,11 @@
 import { beforeEach, describe, expect, test } from "vitest";
+import { startAgent } from "../../enforcement/testing/engine-rig.ts";
 import { parseQuantity as q } from "../../support/quantity.ts";
 import { readPlacement } from "./placement.ts";
 import { Machine } from "./testing/machine.ts";
 import { allocations, claim, container, grant, podView } from "./testing/workloads.ts";
+
+const agentOn = (node, ...settings) => startAgent(node, node.resource(...settings));
 
 const DEDICATED = { dedicatedNumaNodes: [1] };
 let machine: Machine;
@@ -14,13 +17,13 @@ beforeEach(() => {
 
 const placed = (placement, base = grant("memory", 1, "1Gi")) => ({ ...base, details: { ...base.details, placement } });
 const requesting = (memoryRequest, more = {}) => [container("app", { memoryRequest, ...more })];
-const statusOf = async (enforcer, pod) => [...(await enforcer.readBack(pod)).values()][0];
+const statusOf = async (agent, pod) => [...(await agent.statuses(pod)).values()][0];
 const reasons = async (settings, held = allocations()) =>
   (await machine.resource(settings).discover(held)).findings.map(({ reason }) => reason);
 
 describe("protect", () => {
   test("covers a requested grant at every level, and is undone by the next agent that has it off", async () => {
-    const { enforcer } = machine.resource({ protect: true });
+    const agent = agentOn(machine, { protect: true });
     const [db] = ["db", "cache"].map((name) =>
       machine.run(name, [claim(name, [grant("memory", 1, "1Gi")], requesting("1Gi"))]),
     );
@@ -28,26 +31,61 @@ describe("protect", () => {
       [
         machine.readPod("db", "memory.min", "app"),
         machine.readPod("db", "memory.min"),
-        machine.readCgroup("kubepods.slice/memory.min"),
+        machine.readCgroup("kubepods.slice/memory.low"),
       ].map(BigInt);
-    expect(await enforcer.adjustContainer(db, db.containers[0])).toMatchObject({ oomScoreAdj: -997n });
-    expect(await statusOf(enforcer, db)).toMatchObject({
+    expect(await agent.adjust(db, db.containers[0])).toMatchObject({ oomScoreAdj: -997n });
+    expect(await statusOf(agent, db)).toMatchObject({
       reason: "Enforced",
       message: expect.stringMatching(/; protected$/),
     });
     expect(minimums()).toEqual(["1Gi", "1Gi", "2Gi"].map((text) => q(text)));
-    expect(machine.told["kubepods.slice MemoryMin"]).toBe(q("2Gi"));
+    expect(machine.told["kubepods.slice MemoryLow"]).toBe(q("2Gi"));
 
-    await machine.resource().enforcer.reconcileNode(machine);
-    expect([...minimums(), machine.told["kubepods.slice MemoryMin"]]).toEqual([0n, 0n, 0n, 0n]);
+    await agentOn(machine).resync();
+    expect([...minimums(), machine.told["kubepods.slice MemoryLow"]]).toEqual([0n, 0n, 0n, 0n]);
+  });
+
+  test("gives the pods' parents no more memory.min than holders use, so that it shields no other pod", async () => {
+    const agent = agentOn(machine, { protect: true, ...DEDICATED });
+    for (const [name, node] of [
+      ["db", 0],
+      ["apart", 1],
+    ])
+      machine.run(name, [claim(name, [grant("memory", node, "1Gi")], requesting("1Gi"))]);
+    const parentAt = async (used) => {
+      for (const name of ["db", "apart"])
+        machine.cgroup(`kubepods.slice/kubepods-pod${name}.slice`, { "memory.current": q(used) });
+      await agent.resync();
+      return BigInt(machine.readCgroup("kubepods.slice/memory.min"));
+    };
+    expect(await parentAt("1Mi")).toBe(0n);
+    machine.events.length = 0;
+    expect([await parentAt("520Mi"), await parentAt("2Gi"), await parentAt("0")]).toEqual([q("512Mi"), q("1Gi"), 0n]);
+    expect(machine.events).toEqual([]);
+  });
+
+  test.each([
+    ["kubepods.slice", "memory.low"],
+    ["kubepods.slice/kubepods-poddb.slice", "memory.min"],
+    ["kubepods.slice/kubepods-poddb.slice/db-app.scope", "memory.min"],
+  ])("reports the repair of %s/%s", async (path, file) => {
+    const agent = agentOn(machine, { protect: true });
+    machine.run("db", [claim("db", [grant("memory", 1, "1Gi")], requesting("1Gi"))]);
+    await agent.resync();
+    machine.cgroup(path, { [file]: 0 }).events.length = 0;
+    await agent.resync();
+    expect([machine.readCgroup(`${path}/${file}`), ...machine.events]).toMatchObject([
+      `${q("1Gi")}`,
+      { reason: "DriftRepaired" },
+    ]);
   });
 
   test("leaves out a grant above the pod's request, and says so", async () => {
-    const { enforcer } = machine.resource({ protect: true });
+    const agent = agentOn(machine, { protect: true });
     const pod = machine.run("db", [claim("db", [grant("memory", 1, "1Gi")], requesting("16Mi"))]);
-    await enforcer.reconcileNode(machine);
-    expect(await enforcer.adjustContainer(pod, pod.containers[0])).not.toHaveProperty("oomScoreAdj");
-    expect(await statusOf(enforcer, pod)).toMatchObject({
+    await agent.resync();
+    expect(await agent.adjust(pod, pod.containers[0])).not.toHaveProperty("oomScoreAdj");
+    expect(await statusOf(agent, pod)).toMatchObject({
       enforced: true,
       reason: "GrantAboveRequest",
       message: expect.stringContaining("not protected"),
@@ -58,36 +96,63 @@ describe("protect", () => {
 
 describe("a dedicated NUMA node", () => {
   test("is closed to all but the containers with a grant there, until the setting is turned off", async () => {
-    const { enforcer } = machine.resource(DEDICATED);
+    const agent = agentOn(machine, DEDICATED);
     const containers = [container("app"), container("proxy", { requests: [], limits: { memory: "1Gi" } })];
     const db = machine.run("db", [claim("db", [placed("preferred")], containers)]);
     machine.run("web");
     const sets = () =>
       [["web"], ["db", "app"], ["db", "proxy"]].map(([pod, name]) => machine.readPod(pod, "cpuset.mems", name));
-    expect(await statusOf(enforcer, db)).toMatchObject({
+    expect(await statusOf(agent, db)).toMatchObject({
       enforced: true,
       repaired: true,
       message: expect.stringContaining("is dedicated"),
     });
     expect(sets()).toEqual(["0", "0-1", "0"]);
-    expect(machine.events.map(({ reason, pod }) => `${reason} ${pod.name}`)).toEqual([
-      "EnforcedLate db",
-      "EnforcedLate web",
+    expect(machine.events.map(({ reason, pod, message }) => `${reason} ${pod.name}: ${message}`)).toEqual([
+      expect.stringMatching(/^EnforcedLate db: container proxy could use NUMA nodes 1/),
+      expect.stringMatching(/^EnforcedLate web: the pod could use NUMA nodes 1/),
+      expect.stringMatching(/^EnforcedLate db: claim default\/db/),
     ]);
 
-    await machine.resource().enforcer.reconcileNode(machine);
+    await agentOn(machine).resync();
     expect(sets()).toEqual(["0-1", "0-1", "0-1"]);
   });
 
-  test("moves no pod while a record is missing", async () => {
+  test("stays open to a running pod that may have lost its record, and to no other", async () => {
+    Object.assign(machine.run("lost"), { mayLackRecord: true });
     machine.run("web");
-    machine.complete = false;
-    await machine.resource(DEDICATED).enforcer.reconcileNode(machine);
-    expect(machine.readPod("web", "cpuset.mems")).toBe("0-1");
+    const fresh = Object.assign(machine.run("fresh"), { mayLackRecord: true });
+    const [starting] = fresh.containers.splice(0);
+    const agent = agentOn(machine, DEDICATED);
+    await agent.adjust(fresh, starting);
+    await agent.resync();
+    expect(["lost", "web", "fresh"].map((name) => machine.readPod(name, "cpuset.mems"))).toEqual(["0-1", "0", "0"]);
+  });
+
+  test("opens to pods that request more huge pages than the other node has, and says so", async () => {
+    machine.pool(0, "2Mi", "64Mi").pool(1, "2Mi", "64Mi");
+    const agent = agentOn(machine, DEDICATED);
+    const db = machine.run("db", [claim("db", [grant("memory", 1, "1Gi")])]);
+    for (const name of ["web", "pages"]) machine.run(name);
+    const requesting = async (size) => {
+      machine.cgroup("kubepods.slice/kubepods-podpages.slice", { "hugetlb.2MB.max": q(size) });
+      const { enforced, reason } = await statusOf(agent, db);
+      const pods = [podView("pages", [container("app", { limits: { "hugepages-2Mi": size } })])];
+      const { devices, findings } = await machine.resource(DEDICATED).discover(allocations([], pods));
+      return {
+        status: [enforced, reason],
+        sets: ["web", "pages"].map((name) => machine.readPod(name, "cpuset.mems")),
+        dedicated: devices.find(({ name }) => name === "memory-1").attributes.dedicated,
+        found: findings.some((finding) => finding.reason === "NumaNodeNotDedicated"),
+      };
+    };
+    const closed = { status: [true, "Enforced"], sets: ["0", "0"], dedicated: true, found: false };
+    const open = { status: [true, "NumaNodeNotDedicated"], sets: ["0", "0-1"], dedicated: false, found: true };
+    expect([await requesting("64Mi"), await requesting("66Mi"), await requesting("0")]).toEqual([closed, open, closed]);
   });
 
   test("refuses a container that a larger grant elsewhere would let fill it; one that runs already is an intruder", async () => {
-    const { enforcer } = machine.resource(DEDICATED);
+    const agent = agentOn(machine, DEDICATED);
     const db = machine.run("db", [claim("db", [grant("memory", 1, "1Gi")])]);
     const pooled = machine.run("pooled", [
       claim(
@@ -96,8 +161,8 @@ describe("a dedicated NUMA node", () => {
         [container("app", { requests: ["main", "more"] })],
       ),
     ]);
-    await expect(enforcer.applyToPod(pooled)).rejects.toThrow("could take any amount of the dedicated NUMA node 1");
-    expect(await statusOf(enforcer, db)).toMatchObject({ enforced: false, reason: "NotExclusive" });
+    await expect(agent.apply(pooled)).rejects.toThrow("could take any amount of the dedicated NUMA node 1");
+    expect(await statusOf(agent, db)).toMatchObject({ enforced: false, reason: "NotExclusive" });
   });
 
   test("is published as such, with a finding for whatever stands in its way", async () => {
@@ -122,15 +187,17 @@ describe("a dedicated NUMA node", () => {
 
 describe("placement", () => {
   test.each([
-    ["local", { memoryLimit: q("1Gi"), memoryNodes: "1", defaultCpus: "4-7" }],
-    ["preferred", { memoryLimit: q("1Gi"), defaultCpus: "4-7" }],
+    ["local", { memoryLimit: q("1Gi"), memoryNodes: "1", cpus: "4-7" }],
+    ["preferred", { memoryLimit: q("1Gi"), cpus: "4-7" }],
   ])("%s", async (placement, expected) => {
-    const { enforcer } = machine.resource();
+    const agent = agentOn(machine);
     const pod = machine.run("db", [claim("db", [placed(placement)])]);
-    expect(await enforcer.adjustContainer(pod, pod.containers[0])).toEqual(expected);
-    expect(await statusOf(enforcer, pod)).toMatchObject({ enforced: true, reason: "NotLocal" });
-    machine.cgroup(pod.containers[0].cgroupsPath, { "cpuset.cpus": "6-7" });
-    expect(await statusOf(enforcer, pod)).toMatchObject({ reason: "Enforced" });
+    expect(await agent.adjust(pod, pod.containers[0])).toEqual(expected);
+    expect(await statusOf(agent, pod)).toMatchObject({ reason: "Enforced" });
+    expect(machine.readPod("db", "cpuset.cpus", "app")).toBe("4-7");
+    machine.kubeletOwnsCpus = true;
+    machine.cgroup(pod.containers[0].cgroupsPath, { "cpuset.cpus": "0-7" });
+    expect(await statusOf(agent, pod)).toMatchObject({ enforced: true, reason: "NotLocal" });
   });
 
   test("the claim's value replaces the class's, and a slip is named", () => {
@@ -160,9 +227,9 @@ describe("quotas", () => {
     expect(() => resource.admit(of("b", "1Gi", grant("hugepages-2Mi", 1, "2Mi")), allocations())).toThrow(
       "resources.limits.hugepages-2Mi",
     );
-    await expect(resource.enforcer.applyToPod(machine.run("web", [of("a", "16Mi")]))).rejects.toThrow(
-      "requireRequests",
-    );
+    await expect(
+      startAgent(machine, resource).apply({ ...machine.run("web", [of("a", "16Mi")]), containers: [] }),
+    ).rejects.toThrow("requireRequests");
   });
 
   test("maxPerClaim bounds each request for the scheduler, and their sum here", async () => {

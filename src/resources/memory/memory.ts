@@ -1,20 +1,23 @@
-import { join } from "node:path";
-import type { SetUnitProperties } from "../../linux/systemd.ts";
+import { Cgroups } from "../../linux/cgroups.ts";
+import { Cpuset } from "../../linux/cpuset.ts";
 import { type ClaimInfo, holdersOf } from "../../model/claim-info.ts";
 import type { Finding } from "../../model/device.ts";
+import type { Enforcer } from "../../model/enforcer.ts";
 import { type Allocations, claimsOnAny, type Resource } from "../../model/resource.ts";
 import type { ResourceEnvironment } from "../../model/resource-definition.ts";
 import { messageOf, NodeallocError } from "../../support/errors.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { budgetsOf, grantedOf } from "./budgets.ts";
 import { ClaimMounts } from "./claim-mounts.ts";
+import { dedicatedNodes } from "./dedicated.ts";
 import { describeGrant } from "./devices.ts";
 import { discoverDevices } from "./discovery.ts";
-import { MemoryEnforcer } from "./enforcer.ts";
 import { type Hugetlbfs, kernelHugetlbfs } from "./hugetlbfs.ts";
 import { bytesText, isHugePages, type Kind, RESOURCE } from "./kinds.ts";
 import { PARAMETERS } from "./placement.ts";
+import { MemoryPlan, type MemoryPlanOptions } from "./plan.ts";
 import type { Pool } from "./pools.ts";
+import { protectionSettings } from "./protection.ts";
 import { whyRefused } from "./requests.ts";
 import type { MemorySettings } from "./settings.ts";
 import { hugePageShortfall, memoryShortfall } from "./shortfalls.ts";
@@ -22,9 +25,8 @@ import { measureMemory } from "./usage.ts";
 
 export interface MemoryResourceOptions extends ResourceEnvironment {
   readonly settings: MemorySettings;
-  /** The real ones by default. */
+  /** The real one by default. */
   readonly hugetlbfs?: Hugetlbfs;
-  readonly systemd?: SetUnitProperties;
 }
 
 const STATIC_POLICY: Finding = {
@@ -34,10 +36,36 @@ const STATIC_POLICY: Finding = {
     "set kubelet's memoryManagerPolicy to None, or memory.enabled to false",
 };
 
+function createEnforcer(options: MemoryResourceOptions): Enforcer {
+  const { settings, sysfsDir, kubeletOwnsMemory } = options;
+  const mounts = new ClaimMounts(options.stateDir, options.hugetlbfs ?? kernelHugetlbfs);
+  const today = (): MemoryPlanOptions => {
+    const cgroups = new Cgroups(sysfsDir);
+    const protects = settings.protect && cgroups.version === 2 && !cgroups.lacks("memory");
+    const mayDedicate = settings.dedicatedNumaNodes.length > 0 && !kubeletOwnsMemory();
+    return { ...options, cgroups, protects, dedicated: mayDedicate ? dedicatedNodes(cgroups, settings) : [] };
+  };
+  return {
+    plan: (node) => new MemoryPlan(node, today()),
+    overrides() {
+      const { cgroups, protects, dedicated } = today();
+      return [
+        ...protectionSettings(cgroups).map((setting) => ({ setting, enabled: protects })),
+        { setting: new Cpuset(cgroups, "cpuset.mems"), enabled: dedicated.length > 0 },
+      ];
+    },
+    prepareClaim: (claim) => mounts.ensure(claim),
+    async applyToPod({ claims, alsoRunOn, sandbox }) {
+      for (const claim of claims) if (!alsoRunOn?.includes(claim.uid)) await mounts.handTo(claim, sandbox.pod.uid);
+    },
+    removeClaim: ({ uid }) => mounts.remove(uid),
+    sweep: (held) => mounts.sweep(held),
+  };
+}
+
 /** Memory and huge pages by NUMA node. Does no I/O until it is called. */
 export function createMemoryResource(options: MemoryResourceOptions): Resource {
   const { settings, sysfsDir, kubeletOwnsMemory } = options;
-  const mounts = new ClaimMounts(options.stateDir, options.hugetlbfs ?? kernelHugetlbfs);
   /** As last discovered. They name the devices to ask about; huge page figures are read afresh. */
   let pools: readonly Pool[] = [];
 
@@ -81,7 +109,7 @@ export function createMemoryResource(options: MemoryResourceOptions): Resource {
   return {
     name: RESOURCE,
     sharedByPods: false,
-    enforcer: new MemoryEnforcer({ ...options, mounts, directory: join(options.stateDir, RESOURCE) }),
+    enforcer: createEnforcer(options),
     parameters: PARAMETERS,
     describe: describeGrant,
     measure: (pods) => measureMemory(sysfsDir, pods),

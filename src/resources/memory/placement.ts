@@ -1,16 +1,15 @@
 /** The parameter `placement`: whether a container's threads follow its memory, and whether its pages may spill over. */
-import { join } from "node:path";
-import { readText } from "../../linux/cgroup-files.ts";
 import { cgroupPath } from "../../linux/cgroup-path.ts";
 import type { Cgroups } from "../../linux/cgroups.ts";
-import { difference, formatCpuList, intersection, union } from "../../linux/cpu-list.ts";
+import { difference, formatCpuList, intersection, parseCpuList, union } from "../../linux/cpu-list.ts";
 import { readCpusOfNode } from "../../linux/cpu-topology.ts";
-import { CPUS } from "../../linux/cpuset.ts";
+import { Cpuset } from "../../linux/cpuset.ts";
 import type { AllocatedDevice } from "../../model/cluster.ts";
 import type { Finding } from "../../model/device.ts";
-import type { ClaimedPod } from "../../model/enforcer.ts";
+import type { ClaimedPod, Wanted } from "../../model/enforcer.ts";
 import { NodeallocError } from "../../support/errors.ts";
 import { quote } from "../../support/safe-text.ts";
+import { claimUidsOf } from "./budgets.ts";
 import type { PodPlan } from "./pod-plan.ts";
 
 export const PARAMETERS = { kind: "MemoryParameters", keys: ["placement"] };
@@ -36,44 +35,42 @@ export function readPlacement(entries: AllocatedDevice["parameters"]): string {
   return placement;
 }
 
-/**
- * The CPUs of these NUMA nodes, or `undefined` where the pod can use none of them. On cgroup v2 the kernel leaves out
- * those that the pod may not use, as they come and go. On v1 we must.
- */
-export function cpusBeside(
-  cgroups: Cgroups,
-  sysfsDir: string,
-  pod: ClaimedPod,
-  numaNodes: readonly number[],
-): string | undefined {
-  if (numaNodes.length === 0 || cgroups.lacks("cpuset")) return undefined;
-  const cpus = union(numaNodes.map((node) => readCpusOfNode(sysfsDir, node)));
-  const usable =
-    cgroups.version === 2
-      ? cpus
-      : intersection(cpus, CPUS.effective(cgroups, cgroupPath(pod.sandbox.cgroupParent)) ?? []);
-  return formatCpuList(usable) || undefined;
+function localCpus(sysfsDir: string, numaNodes: readonly number[]): number[] {
+  return union(numaNodes.map((node) => readCpusOfNode(sysfsDir, node)));
 }
 
-/** Pins the containers that nothing has pinned. Returns a caveat if one still runs on another NUMA node's CPUs. */
-export async function holdPlacement(
-  cgroups: Cgroups,
-  sysfsDir: string,
-  pod: ClaimedPod,
-  plan: PodPlan,
-): Promise<Finding | undefined> {
+/** The CPUs beside each container's memory. Exclusive CPUs take their place. */
+export function placementValues(cgroups: Cgroups, sysfsDir: string, pod: ClaimedPod, plan: PodPlan): Wanted[] {
+  const setting = new Cpuset(cgroups, "cpuset.cpus");
+  return pod.containers.flatMap((container) => {
+    const { cpuNodes, budgets } = plan.container(container.name);
+    if (cpuNodes.length === 0) return [];
+    const local = localCpus(sysfsDir, cpuNodes);
+    const ofPod = setting.isHierarchical ? local : setting.effective(cgroupPath(pod.sandbox.cgroupParent));
+    const value = formatCpuList(intersection(local, ofPod ?? []));
+    if (value === "") return [];
+    return {
+      setting,
+      container,
+      path: cgroupPath(container.cgroupsPath),
+      value,
+      accepts: (found) => difference(parseCpuList(found) ?? [], local).length === 0,
+      optional: true,
+      reason: "NotLocal",
+      harms: () => claimUidsOf(budgets),
+    };
+  });
+}
+
+export function whyNotLocal(cgroups: Cgroups, sysfsDir: string, pod: ClaimedPod, plan: PodPlan): Finding | undefined {
   for (const { name, cgroupsPath } of pod.containers) {
     const { cpuNodes } = plan.container(name);
-    if (cpuNodes.length === 0) continue;
-    const path = cgroupPath(cgroupsPath);
-    const local = union(cpuNodes.map((node) => readCpusOfNode(sysfsDir, node)));
-    const isLocal = (): boolean => difference(CPUS.effective(cgroups, path) ?? [], local).length === 0;
-    const wanted = cpusBeside(cgroups, sysfsDir, pod, cpuNodes);
-    const isUnpinned = readText(join(cgroups.directory("cpuset", path), CPUS.name)) === "";
-    if (!isLocal() && wanted && isUnpinned) await CPUS.write(cgroups, path, wanted);
-    if (isLocal()) continue;
-    const message = `container ${name} also runs on CPUs outside NUMA node ${cpuNodes.join(",")}`;
-    return { reason: "NotLocal", message };
+    const cpus = cpuNodes.length > 0 && new Cpuset(cgroups, "cpuset.cpus").effective(cgroupPath(cgroupsPath));
+    if (!cpus || difference(cpus, localCpus(sysfsDir, cpuNodes)).length === 0) continue;
+    return {
+      reason: "NotLocal",
+      message: `container ${name} also runs on CPUs outside NUMA node ${cpuNodes.join(",")}`,
+    };
   }
   return undefined;
 }

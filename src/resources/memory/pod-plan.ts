@@ -2,8 +2,7 @@ import { union } from "../../linux/cpu-list.ts";
 import { boundContainers, type ClaimInfo, type PodUse } from "../../model/claim-info.ts";
 import type { ObjectRef } from "../../model/cluster.ts";
 import type { ClaimedPod } from "../../model/enforcer.ts";
-import type { Container } from "../../model/sandbox.ts";
-import { excess, max, min } from "../../support/arithmetic.ts";
+import { excess, max } from "../../support/arithmetic.ts";
 import { NodeallocError } from "../../support/errors.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { type Budget, budgetsOf, grantedOf, memoryBudgets, statedBeyond } from "./budgets.ts";
@@ -78,11 +77,6 @@ export function planPod({ sandbox, claims }: Pick<ClaimedPod, "sandbox" | "claim
       };
     },
   };
-}
-
-/** An update that does not concern memory carries no limit, and must not lift the one in the spec. */
-export function memoryLimitOf({ memoryShare, statedMemory }: ContainerPlan, container: Container): bigint | undefined {
-  return memoryShare && min(memoryShare, container.memoryLimit || (statedMemory ?? memoryShare));
 }
 
 /** Whether one of its requests could draw on a NUMA node that was granted for another. */

@@ -1,79 +1,142 @@
-import { CgroupOverrides, type Override, type OverrideOptions } from "../../linux/cgroup-override.ts";
-import { cgroupPath } from "../../linux/cgroup-path.ts";
-import { KILLED_LAST, MEMORY_MIN, OOM_SCORE_ADJ } from "../../linux/cgroup-settings.ts";
+/** Keeps the pages of grants that requests cover from reclaim, and has the kernel kill their holders last. */
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { LARGEST_PAGE, readBytes, readText, subdirectories } from "../../linux/cgroup-files.ts";
+import { ancestorsOf, cgroupPath } from "../../linux/cgroup-path.ts";
 import type { Cgroups } from "../../linux/cgroups.ts";
+import { intersection } from "../../linux/cpu-list.ts";
 import { type Holder, holdersOf } from "../../model/claim-info.ts";
-import type { ClaimedPod, NodeView } from "../../model/enforcer.ts";
-import { roundDown } from "../../support/arithmetic.ts";
-import { grantedOf } from "./budgets.ts";
-import { LARGEST_PAGE } from "./cgroup-limits.ts";
-import { planPod } from "./pod-plan.ts";
+import type { ClaimedPod, NodeView, Setting, Wanted } from "../../model/enforcer.ts";
+import { max, min, roundDown, sum } from "../../support/arithmetic.ts";
+import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
+import { type Budget, budgetsOf, claimUidsOf, grantedOf, memoryBudgets } from "./budgets.ts";
+import { bytesSetting } from "./cgroup-limits.ts";
+import { MEBIBYTE } from "./kinds.ts";
+import { numaNodesOf, planPod } from "./pod-plan.ts";
 import { whyUncovered } from "./requests.ts";
 
-/** By cgroup. */
-interface Wanted {
-  readonly minimums: Map<string, bigint>;
-  readonly scores: Map<string, Override>;
+/** Kubelet's figure for Guaranteed pods. */
+const KILLED_LAST = -997;
+/** Use is followed in steps, so that it seldom causes a write. */
+const USE_STEP = 32n * MEBIBYTE;
+
+function reclaimSetting(cgroups: Cgroups, name: "memory.min" | "memory.low"): Setting {
+  return {
+    ...bytesSetting(cgroups, "memory", name),
+    forRuntime: (value) => ({ unified: { [name]: value } }),
+    neutral: () => "0",
+    places: () => cgroups.podTree("memory").parents,
+  };
 }
 
-/** Adds one pod's part. `memory.min` protects no more than every parent's does, so the grants add up towards the root. */
-function addPod({ minimums, scores }: Wanted, { sandbox, containers }: ClaimedPod, holder: Holder | undefined): void {
-  if (!holder || whyUncovered(holder, "memory")) return;
-  const plan = planPod({ sandbox, claims: holder.claims });
-  const granted = grantedOf(plan.budgets, "memory");
-  const names = granted > 0n ? cgroupPath(sandbox.cgroupParent).split("/") : [];
-  for (const path of names.map((_, depth) => names.slice(0, depth + 1).join("/"))) {
-    minimums.set(path, (minimums.get(path) ?? 0n) + roundDown(granted, LARGEST_PAGE));
-  }
-  for (const { name, cgroupsPath, oomScoreAdj } of containers) {
-    const { memoryShare } = plan.container(name);
-    if (memoryShare === undefined) continue;
-    minimums.set(cgroupPath(cgroupsPath), roundDown(memoryShare, LARGEST_PAGE));
-    scores.set(cgroupPath(cgroupsPath), { value: String(KILLED_LAST), original: oomScoreAdj?.toString() });
-  }
+function scoreFiles(directory: string): string[] {
+  const pids = readText(join(directory, "cgroup.procs"))?.match(/^[1-9]\d*$/gm) ?? [];
+  return [...pids.map((pid) => `/proc/${pid}/oom_score_adj`), ...subdirectories(directory).flatMap(scoreFiles)];
 }
 
-function wantedFor(pods: readonly ClaimedPod[], { claims }: NodeView): Wanted {
-  const wanted: Wanted = { minimums: new Map(), scores: new Map() };
-  const holders = holdersOf(claims);
-  for (const pod of pods) addPod(wanted, pod, holders.get(pod.sandbox.pod.uid));
-  return wanted;
+/** Goes by the lowest among a container's processes, since a database may raise that of its workers on purpose. */
+function oomScore(cgroups: Cgroups): Setting {
+  return {
+    name: "oom_score_adj",
+    forRuntime: (value) => ({ oomScoreAdj: BigInt(value) }),
+    read(path) {
+      let lowest = Number.POSITIVE_INFINITY;
+      for (const file of scoreFiles(cgroups.directory("memory", path))) {
+        lowest = Math.min(lowest, Number(readText(file) ?? lowest));
+        if (lowest <= KILLED_LAST) return String(KILLED_LAST);
+      }
+      return Number.isFinite(lowest) ? String(lowest) : undefined;
+    },
+    async write(path, value) {
+      for (const file of scoreFiles(cgroups.directory("memory", path))) {
+        await writeFile(file, value).catch((cause: unknown) => {
+          if (hasCode(cause, "ENOENT") || hasCode(cause, "ESRCH")) return;
+          const why = hasCode(cause, "EACCES")
+            ? "the agent needs the capabilities SYS_RESOURCE and DAC_OVERRIDE"
+            : messageOf(cause);
+          throw new NodeallocError("unavailable", `cannot set oom_score_adj to ${value}: ${why}`, { cause });
+        });
+      }
+    },
+  };
 }
 
-/** Keeps the pages of grants that requests cover from reclaim, and has the kernel kill their holders last. */
+export function protectionSettings(cgroups: Cgroups): [minimum: Setting, low: Setting, score: Setting] {
+  return [reclaimSetting(cgroups, "memory.min"), reclaimSetting(cgroups, "memory.low"), oomScore(cgroups)];
+}
+
 export class Protection {
-  readonly #minimums: CgroupOverrides;
-  readonly #scores: CgroupOverrides;
+  readonly #holders: ReadonlyMap<string, Holder>;
 
-  constructor(options: OverrideOptions) {
-    this.#minimums = new CgroupOverrides(MEMORY_MIN, options);
-    this.#scores = new CgroupOverrides(OOM_SCORE_ADJ, options);
+  constructor(
+    private readonly cgroups: Cgroups,
+    private readonly node: NodeView,
+    private readonly dedicated: readonly number[],
+  ) {
+    this.#holders = holdersOf(node.claims);
   }
 
-  async reconcile(node: NodeView): Promise<void> {
-    const { minimums, scores } = wantedFor(node.pods, node);
-    const overrides = new Map([...minimums].map(([path, bytes]) => [path, { value: String(bytes) }]));
-    await this.#minimums.reconcile(overrides, !node.complete);
-    // A score that cannot be set shows in its holder's status, and is no reason to refuse other pods.
-    await this.#scores.reconcile(scores, !node.complete).catch(() => {});
+  /** Empty for a pod that is not protected. */
+  budgetsOf({ sandbox }: ClaimedPod): Budget[] {
+    const holder = this.#holders.get(sandbox.pod.uid);
+    return holder && !whyUncovered(holder, "memory") ? memoryBudgets(holder.claims.flatMap(budgetsOf)) : [];
   }
 
-  async restore(): Promise<string[]> {
-    return [...(await this.#minimums.restore()), ...(await this.#scores.restore())];
+  valuesFor(pod: ClaimedPod): Wanted[] {
+    const budgets = this.budgetsOf(pod);
+    if (budgets.length === 0) return [];
+    const [minimum, low, score] = protectionSettings(this.cgroups);
+    const common = { reason: "NotProtected", harms: () => claimUidsOf(budgets), remembered: true } as const;
+    const fromReclaim = (path: string, bytes: bigint): Wanted[] => {
+      const value = String(roundDown(bytes, LARGEST_PAGE));
+      return [
+        { ...common, path, value, setting: minimum },
+        { ...common, path, value, setting: low, quiet: true },
+      ];
+    };
+    const plan = planPod({ sandbox: pod.sandbox, claims: this.#holders.get(pod.sandbox.pod.uid)?.claims ?? [] });
+    const ofContainers = pod.containers.flatMap((container) => {
+      const [path, { memoryShare }] = [cgroupPath(container.cgroupsPath), plan.container(container.name)];
+      if (memoryShare === undefined) return [];
+      const original = container.oomScoreAdj?.toString();
+      const killedLast = { ...common, path, setting: score, value: String(KILLED_LAST), original };
+      return [...fromReclaim(path, memoryShare), killedLast].map((wanted) => ({ ...wanted, container }));
+    });
+    return [...fromReclaim(cgroupPath(pod.sandbox.cgroupParent), this.#grantedTo(pod)), ...ofContainers];
   }
 
-  /** What the kernel lacks of the pod's protection, if anything. */
-  faultOf(cgroups: Cgroups, pod: ClaimedPod): string | undefined {
-    const { minimums, scores } = wantedFor([pod], pod.node);
-    for (const [path, bytes] of minimums) {
-      const low = MEMORY_MIN.read(cgroups, path).find(
-        (found) => found !== "" && found !== "max" && BigInt(found) < bytes,
-      );
-      if (low !== undefined) return `memory.min of ${path} is ${low}, below ${bytes}`;
-    }
-    const isLow = [...scores].every(([path, { value }]) => this.#scores.holds(cgroups, path, value));
-    return isLow
-      ? undefined
-      : `oom_score_adj is not ${KILLED_LAST}; on containerd 1.7, only a privileged agent can lower it`;
+  /**
+   * A cgroup is protected no more than each of its parents. But under systemd's `memory_recursiveprot`, what its children
+   * leave of a parent's `memory.min` shields the other pods' page cache, and the kernel kills them rather than reclaim
+   * it. So the grants add up only in `memory.low`, which gives way first, and `memory.min` follows what holders use.
+   */
+  shared(): Wanted[] {
+    const [minimum, low] = protectionSettings(this.cgroups);
+    const holders = this.node.pods().flatMap((pod) => {
+      const [budgets, granted] = [this.budgetsOf(pod), this.#grantedTo(pod)];
+      if (granted === 0n) return [];
+      const path = cgroupPath(pod.sandbox.cgroupParent);
+      // What a holder frees on a dedicated node is of no use to the pods that would be shielded until the next resync.
+      const counts = budgets.length > 0 && intersection(numaNodesOf(budgets), this.dedicated).length === 0;
+      const used = counts ? readBytes(join(this.cgroups.directory("memory", path), "memory.current")) : undefined;
+      return { parents: ancestorsOf(path), budgets, granted, used: roundDown(min(granted, used ?? 0n), USE_STEP) };
+    });
+    return [...new Set(holders.flatMap(({ parents }) => parents))].flatMap((path): Wanted[] => {
+      const below = holders.filter(({ parents }) => parents.includes(path));
+      const harms = (): string[] => claimUidsOf(below.flatMap(({ budgets }) => budgets));
+      const common = { path, harms, reason: "NotProtected" } as const;
+      return [
+        { ...common, setting: low, value: String(sum(below.map(({ granted }) => granted))), quiet: true },
+        { ...common, setting: minimum, value: String(sum(below.map(({ used }) => used))), quiet: true },
+      ];
+    });
+  }
+
+  /** A pod whose record is lost keeps the protection that it has. */
+  #grantedTo(pod: ClaimedPod): bigint {
+    const granted = roundDown(grantedOf(this.budgetsOf(pod), "memory"), LARGEST_PAGE);
+    if (!pod.mayLackRecord) return granted;
+    const directory = this.cgroups.directory("memory", cgroupPath(pod.sandbox.cgroupParent));
+    return max(granted, readBytes(join(directory, "memory.min")) ?? 0n);
   }
 }

@@ -40,8 +40,7 @@ export function optional(value: bigint | undefined): { value: bigint } | undefin
 export function toResources({
   memoryLimit,
   memoryNodes,
-  defaultCpus,
-  cpus = defaultCpus,
+  cpus,
   cpuQuota,
   hugePageLimits = {},
   unified = {},

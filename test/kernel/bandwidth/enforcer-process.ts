@@ -1,6 +1,6 @@
 // The enforcer takes its own network namespace for the host's, so the tests run it in a process inside theirs.
 import { subscribe } from "node:diagnostics_channel";
-import type { ClaimedPod } from "../../../src/model/enforcer.ts";
+import type { ClaimedPod, Enforcer } from "../../../src/model/enforcer.ts";
 import type { Event } from "../../../src/model/event.ts";
 import type { EnforcementMode, Resource } from "../../../src/model/resource.ts";
 import { createBandwidthResource } from "../../../src/resources/bandwidth/definition.ts";
@@ -9,7 +9,7 @@ import { messageOf } from "../../../src/support/errors.ts";
 import { silentLogger } from "../../../src/support/logger.ts";
 
 const [stateDir = "", sysfsDir = ""] = process.argv.slice(2);
-let resource: Resource;
+let resource: Omit<Resource, "enforcer"> & { enforcer: Required<Enforcer> };
 let events: Event[] = [];
 let spawned = 0;
 subscribe("child_process", () => spawned++);
@@ -31,13 +31,13 @@ const calls = {
       enforcement,
       recordEvent: (event) => events.push(event),
       log: silentLogger,
-    });
+    }) as typeof resource;
   },
   events: () => events,
   discover: () => resource.discover({ claimsOn: () => [], pods: () => [] }),
   removeClaim: (uid: string) =>
     resource.enforcer.removeClaim({ uid, namespace: "", name: "", alias: "", grants: [], pods: [] }),
-  reconcileNode: () => resource.enforcer.reconcileNode?.({ claims: [], pods: [], complete: true }),
+  reconcileNode: () => resource.enforcer.reconcileNode(),
   sweep: (held: string[]) => resource.enforcer.sweep(() => new Set(held)),
   /** Makes a call for each pod in turn, and says what that cost. */
   async measure(name: keyof typeof podCalls, pods: ClaimedPod[]) {

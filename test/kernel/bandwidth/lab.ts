@@ -120,7 +120,7 @@ export class Lab {
     }
     const pod = { namespace: "lab", name: `pod-${n}`, uid: randomUUID() };
     const sandbox = { id: randomUUID(), pod, networkNamespace: net.path, cgroupParent: "", pid };
-    return { net, link, spec: { sandbox, claims, containers: [], node: { claims, complete: true, pods: [] } } };
+    return { net, link, spec: { sandbox, claims, containers: [] } };
   }
 
   /** The status on the pod's first claim. */

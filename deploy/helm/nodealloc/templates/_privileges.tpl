@@ -7,6 +7,14 @@ capabilities:
   drop: [ALL]
 {{- end }}
 
+{{- /* Not empty if memory.protect is set for any node. */ -}}
+{{- define "nodealloc.protects" -}}
+{{- $config := .Values.config | default dict -}}
+{{- range prepend ($config.overrides | default list) $config -}}
+{{- if eq (toString (get (.memory | default dict) "protect")) "true" }}yes{{ end -}}
+{{- end -}}
+{{- end }}
+
 {{- define "nodealloc.securityContext" -}}
 {{- if eq .Values.mode "observe" -}}
 {{ include "nodealloc.confined" . }}
@@ -23,6 +31,7 @@ appArmorProfile:
   type: Unconfined
 capabilities:
   drop: [ALL]
-  add: [NET_ADMIN, SYS_ADMIN, SYS_PTRACE]
+  {{- /* For memory.protect, to lower the oom_score_adj of any user's process. */}}
+  add: [NET_ADMIN, SYS_ADMIN, SYS_PTRACE{{ if include "nodealloc.protects" . }}, SYS_RESOURCE, DAC_OVERRIDE{{ end }}]
 {{- end -}}
 {{- end }}

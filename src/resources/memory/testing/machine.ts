@@ -1,4 +1,3 @@
-import { onTestFinished } from "vitest";
 import type { EnforcementMode, Resource } from "../../../model/resource.ts";
 import { parseQuantity } from "../../../support/quantity.ts";
 import { FakeNode } from "../../testing/fake-node.ts";
@@ -36,12 +35,10 @@ export class Machine extends FakeNode {
       },
       unmount: async (directory) => void this.mounted.delete(directory),
     };
-    const resource = createMemoryResource({
+    return createMemoryResource({
       settings: memorySettingsSchema.parse(settings),
       ...this.environment(enforcement),
       hugetlbfs,
     });
-    onTestFinished(async () => void (await resource.enforcer.sweep(() => new Set())));
-    return resource;
   }
 }

@@ -1,10 +1,13 @@
 import { rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, test } from "vitest";
+import { startAgent } from "../../enforcement/testing/engine-rig.ts";
 import { parseQuantity as q } from "../../support/quantity.ts";
 import { Machine } from "./testing/machine.ts";
 import { claim, container, grant } from "./testing/workloads.ts";
+
+const agentOn = (node, ...settings) => startAgent(node, node.resource(...settings));
 
 const POD = "kubepods/burstable/podweb-uid";
 const hugetlb = (size) => ({ "hugetlb.2MB.max": String(q(size)), "hugetlb.2MB.rsvd.max": String(q(size)) });
@@ -34,7 +37,7 @@ describe("memory limits", () => {
 
   test.each([1, 2])("on cgroup v%i a container is pinned and capped", async (version) => {
     const machine = new Machine(version);
-    const limits = await machine.resource().enforcer.adjustContainer(podWith([held("a", gigabyte)]), running("app"));
+    const limits = await agentOn(machine).adjust(podWith([held("a", gigabyte)]), running("app"));
     expect(limits).toEqual({ memoryLimit: q("1Gi"), memoryNodes: "1" });
     expect(machine.events).toEqual([]);
   });
@@ -43,7 +46,7 @@ describe("memory limits", () => {
     const machine = new Machine();
     const pod = podWith([held("a", gigabyte, [container("app", { limits: { memory: "256Mi" } })])]);
     const limitFor = async (memoryLimit) =>
-      (await machine.resource().enforcer.adjustContainer(pod, running("app", { memoryLimit }))).memoryLimit;
+      (await agentOn(machine).adjust(pod, running("app", { memoryLimit }))).memoryLimit;
     expect([await limitFor(q("256Mi")), await limitFor(q("512Mi")), await limitFor(undefined)]).toEqual(
       ["256Mi", "512Mi", "256Mi"].map(q),
     );
@@ -55,10 +58,9 @@ describe("memory limits", () => {
   });
 
   test("a container that does not reference the claim is left alone, unless none does", async () => {
-    const { enforcer } = new Machine().resource();
+    const agent = agentOn(new Machine());
     const proxy = container("proxy", { requests: [] });
-    const limitsOf = (containers, name) =>
-      enforcer.adjustContainer(podWith([held("a", gigabyte, containers)]), running(name));
+    const limitsOf = (containers, name) => agent.adjust(podWith([held("a", gigabyte, containers)]), running(name));
     expect(await limitsOf([container("app"), proxy], "proxy")).toEqual({});
     const unreferenced = [container("app", { requests: [] }), proxy];
     expect(await limitsOf(unreferenced, "proxy")).toEqual({ memoryLimit: q("512Mi"), memoryNodes: "1" });
@@ -68,29 +70,29 @@ describe("memory limits", () => {
   test("grants on different NUMA nodes add up, with a warning that the kernel pools them", async () => {
     const machine = new Machine();
     const pod = podWith([held("a", [grant("memory", 8, "1Gi")]), held("b", gigabyte)]);
-    const limits = await machine.resource().enforcer.adjustContainer(pod, running("app"));
+    const limits = await agentOn(machine).adjust(pod, running("app"));
     expect(limits).toEqual({ memoryLimit: q("2Gi"), memoryNodes: "1,8" });
     expect(machine.events).toMatchObject([{ reason: "NumaNodesPooled" }]);
   });
 
   test("without NUMA there is a cap and no pin", async () => {
     const pod = podWith([held("a", [{ ...gigabyte[0], details: { type: "memory" } }])]);
-    expect(await new Machine().resource().enforcer.adjustContainer(pod, running("app"))).toEqual({
+    expect(await agentOn(new Machine()).adjust(pod, running("app"))).toEqual({
       memoryLimit: q("1Gi"),
     });
   });
 
   test("a pod that the record does not list is refused, not left unlimited", async () => {
     const pod = podWith([claim("a", gigabyte, undefined, "another")]);
-    await expect(new Machine().resource().enforcer.adjustContainer(pod, running("app"))).rejects.toThrow(
-      /does not list/,
-    );
+    await expect(agentOn(new Machine()).adjust(pod, running("app"))).rejects.toThrow(/does not list/);
   });
 
   test("a NUMA node that an ancestor forbids is refused by name", async () => {
-    const machine = new Machine().cgroup("kubepods", { "cpuset.mems.effective": "0,2-3" });
-    await expect(machine.resource().enforcer.applyToPod(podWith([held("a", gigabyte)]))).rejects.toThrow(
-      /node 1, but .*kubepods\/cpuset.mems.effective allows only 0,2,3/,
+    const machine = new Machine()
+      .cgroup("kubepods", { "cpuset.mems.effective": "0,2-3" })
+      .cgroup(POD, { "memory.max": "max" });
+    await expect(agentOn(machine).apply(podWith([held("a", gigabyte)]))).rejects.toThrow(
+      /node 1, but the cgroups above kubepods.* allow only 0,2,3/,
     );
   });
 });
@@ -103,9 +105,9 @@ describe("the pod's allowance", () => {
     const machine = new Machine().cgroup(POD, { "memory.max": "max", ...files });
     const granted = held("a", [grant("memory", 1, "1Gi")], containers);
     const pod = podWith([{ ...granted, pods: [{ ...granted.pods[0], ...podFields }] }]);
-    const { enforcer } = machine.resource();
-    await enforcer.adjustContainer(pod, running("app"));
-    const [status] = (await enforcer.readBack(pod)).values();
+    const agent = agentOn(machine);
+    await agent.adjust(pod, running("app"));
+    const [status] = (await agent.statuses(pod)).values();
     return {
       limit: machine.readCgroup(`${POD}/memory.max`),
       status,
@@ -166,9 +168,9 @@ describe("huge page limits", () => {
     const machine = new Machine().cgroup(POD, hugetlb("0"));
     const pod = podWith([held("a", pages("32Mi")), held("b", pages("8Mi"))]);
     for (let start = 0; start < 3; start++) {
-      const { enforcer } = machine.resource();
-      await enforcer.applyToPod(pod);
-      expect(await enforcer.adjustContainer(pod, running("app"))).toEqual({
+      const agent = agentOn(machine);
+      await agent.apply(pod);
+      expect(await agent.adjust(pod, running("app"))).toEqual({
         memoryNodes: "1",
         ...pageLimits("40Mi"),
       });
@@ -183,8 +185,8 @@ describe("huge page limits", () => {
       container("own", { requests: [], limits: { "hugepages-2Mi": "4Mi" } }),
       container("proxy", { requests: [] }),
     ];
-    const { enforcer } = machine.resource();
-    const limitsOf = (name) => enforcer.adjustContainer(podWith([held("a", pages("32Mi"), containers)]), running(name));
+    const agent = agentOn(machine);
+    const limitsOf = (name) => agent.adjust(podWith([held("a", pages("32Mi"), containers)]), running(name));
     expect(await limitsOf("app")).toEqual({ memoryNodes: "1", ...pageLimits("32Mi") });
     expect(await limitsOf("own")).toEqual(pageLimits("4Mi"));
     expect(await limitsOf("proxy")).toEqual(pageLimits("0"));
@@ -195,28 +197,29 @@ describe("huge page limits", () => {
     const machine = new Machine().cgroup(POD, hugetlb("40Mi"));
     const plain = held("a", pages("32Mi"), [container("app"), container("other", { requests: [] })]);
     const pod = podWith([{ ...plain, pods: [{ ...plain.pods[0], limits: { "hugepages-2Mi": q("40Mi") } }] }]);
-    const { enforcer } = machine.resource();
-    expect((await enforcer.adjustContainer(pod, running("app"))).unified).toEqual(hugetlb("40Mi"));
-    expect((await enforcer.adjustContainer(pod, running("other"))).unified).toEqual(hugetlb("8Mi"));
+    const agent = agentOn(machine);
+    expect((await agent.adjust(pod, running("app"))).unified).toEqual(hugetlb("40Mi"));
+    expect((await agent.adjust(pod, running("other"))).unified).toEqual(hugetlb("8Mi"));
     expect(podLimits(machine)).toEqual(hugetlb("40Mi"));
   });
 
   test("systemd slices, 1Gi pages and a kernel without reservation limits", async () => {
     const machine = new Machine().cgroup("kubepods.slice/kubepods-podweb_uid.slice", { "hugetlb.1GB.max": 0 });
     const pod = podWith([held("a", [grant("hugepages-1Gi", 0, "2Gi")])], [], "kubepods-podweb_uid.slice");
-    const { unified } = await machine.resource().enforcer.adjustContainer(pod, running("app"));
+    const { unified } = await agentOn(machine).adjust(pod, running("app"));
     expect(unified).toEqual({ "hugetlb.1GB.max": String(q("2Gi")) });
     expect(machine.readCgroup("kubepods.slice/kubepods-podweb_uid.slice/hugetlb.1GB.max")).toBe(String(q("2Gi")));
   });
 
   test("limits that kubelet overwrites come back without a call, until the pod stops", async () => {
     const machine = new Machine().cgroup(POD, hugetlb("0"));
-    const { enforcer } = machine.resource();
+    const agent = agentOn(machine);
     const pod = podWith([held("a", pages("32Mi"))]);
-    await enforcer.applyToPod(pod);
+    await agent.apply(pod);
     machine.cgroup(POD, hugetlb("0"));
     await expect.poll(() => podLimits(machine), { timeout: 30_000 }).toEqual(hugetlb("32Mi"));
-    await enforcer.removeFromPod(pod);
+    machine.pods = [];
+    await agent.resync();
     machine.cgroup(POD, hugetlb("0"));
     await setTimeout(100);
     expect(podLimits(machine)).toEqual(hugetlb("0"));
@@ -228,25 +231,25 @@ describe("huge page limits", () => {
       .cgroup("kubepods/burstable", { [`hugetlb.2MB.${limit}`]: "max" });
     const usage = `hugetlb.2MB.${limit.replace("max", "current")}`;
     machine.cgroup("kubepods", { [`hugetlb.2MB.${limit}`]: q("64Mi"), [usage]: q("40Mi") });
-    const { enforcer } = machine.resource();
+    const agent = agentOn(machine);
     const pod = podWith([held("a", pages("32Mi"))]);
-    await expect(enforcer.applyToPod(pod)).rejects.toThrow(
+    await expect(agent.apply(pod)).rejects.toThrow(
       `kubepods/hugetlb.2MB.${limit} allows 64Mi and other pods hold 40Mi`,
     );
-    expect((await enforcer.readBack(pod)).get("a-claim-uid")).toMatchObject({
+    expect((await agent.statuses(pod))[0]).toMatchObject({
       enforced: false,
       reason: "HugePagesBlocked",
     });
     machine.cgroup(POD, { [usage]: q("8Mi") });
-    expect((await enforcer.readBack(pod)).get("a-claim-uid")).toMatchObject({ enforced: true });
+    expect((await agent.statuses(pod))[0]).toMatchObject({ enforced: true });
   });
 
   test("cgroup v1 refuses them by name, and still enforces the pod's memory", async () => {
-    const { enforcer } = new Machine(1).resource({}, "bestEffort");
+    const agent = agentOn(new Machine(1), {}, "bestEffort");
     const pod = podWith([held("a", pages("32Mi")), held("b", [grant("memory", 1, "1Gi")])]);
-    await expect(enforcer.applyToPod(pod)).rejects.toThrow(/hugepages-2Mi of claim default\/a.*cgroup v2/);
-    expect(await enforcer.adjustContainer(pod, running("app"))).toEqual({ memoryLimit: q("1Gi"), memoryNodes: "1" });
-    expect([...(await enforcer.readBack(pod)).values()].map(({ reason }) => reason)).toEqual([
+    await expect(agent.apply(pod)).rejects.toThrow(/hugepages-2Mi of claim default\/a.*cgroup v2/);
+    expect(await agent.adjust(pod, running("app"))).toEqual({ memoryLimit: q("1Gi"), memoryNodes: "1" });
+    expect([...(await agent.statuses(pod)).values()].map(({ reason }) => reason)).toEqual([
       "HugePagesNeedCgroupV2",
       "Enforced",
     ]);
@@ -254,16 +257,15 @@ describe("huge page limits", () => {
 });
 
 describe("read-back", () => {
-  const APP = `${POD}/app`;
+  const APP = `${POD}/app.scope`;
   const memory = held("ram", [grant("memory", 1, "1Gi")]);
   const pages = held("pages", [grant("hugepages-2Mi", 1, "32Mi")]);
-  const statuses = async (machine, claims, app = running("app")) => [
-    ...(await machine.resource().enforcer.readBack(podWith(claims, [app]))).values(),
-  ];
+  const scope = (fields = {}) => running("app", { cgroupsPath: `/${APP}`, ...fields });
+  const statuses = (machine, claims, app = scope()) => agentOn(machine).statuses(podWith(claims, [app]));
 
   function enforcedMachine() {
     const machine = new Machine()
-      .cgroup(POD, hugetlb("32Mi"))
+      .cgroup(POD, { "memory.max": q("1Gi"), ...hugetlb("32Mi") })
       .cgroup(APP, { "memory.max": q("1Gi"), ...hugetlb("32Mi") });
     cpuset(machine, APP, "1");
     return machine;
@@ -271,17 +273,17 @@ describe("read-back", () => {
 
   test("says what the kernel holds, and repairs nothing that is right", async () => {
     expect(await statuses(enforcedMachine(), [memory, pages])).toEqual([
-      { enforced: true, reason: "Enforced", message: "1Gi of memory on NUMA node 1" },
-      { enforced: true, reason: "Enforced", message: "32Mi of hugepages-2Mi on NUMA node 1" },
+      { enforced: true, reason: "Enforced", message: "1Gi of memory on NUMA node 1", repaired: false },
+      { enforced: true, reason: "Enforced", message: "32Mi of hugepages-2Mi on NUMA node 1", repaired: false },
     ]);
   });
 
   test.each([
-    [APP, "memory.max", "max", [true, undefined]],
-    [APP, "memory.max", q("64Mi"), [true, undefined]],
+    [APP, "memory.max", "max", [true, false]],
+    [APP, "memory.max", q("64Mi"), [true, false]],
     [APP, "cpuset.mems", "0-1", [true, true]],
-    [APP, "hugetlb.2MB.max", "max", [undefined, true]],
-    [POD, "hugetlb.2MB.rsvd.max", "0", [undefined, true]],
+    [APP, "hugetlb.2MB.max", "max", [false, true]],
+    [POD, "hugetlb.2MB.rsvd.max", "0", [false, true]],
   ])("repairs %s/%s for the claims that it concerns", async (path, file, drifted, repaired) => {
     const machine = enforcedMachine();
     const right = machine.readCgroup(`${path}/${file}`);
@@ -322,24 +324,28 @@ describe("read-back", () => {
   test("cgroups that the workload made for itself are left alone", async () => {
     const machine = enforcedMachine();
     for (const name of ["init.scope", "system.slice"]) machine.cgroup(`${APP}/${name}`, { "memory.max": q("8Mi") });
-    expect((await statuses(machine, [memory]))[0].repaired).toBeUndefined();
+    expect((await statuses(machine, [memory]))[0].repaired).toBe(false);
     expect(machine.readCgroup(`${APP}/init.scope/memory.max`)).toBe(String(q("8Mi")));
   });
 
   test.each([
     ["memory.max", "max"],
-    ["cpuset.mems", ""],
+    ["cpuset.mems", "0"],
     ["hugetlb.2MB.max", "0"],
-  ])("asks to be run again when %s changes", async (file, value) => {
-    const machine = enforcedMachine();
-    const outdated = vi.fn();
-    await machine.resource().enforcer.readBack(podWith([memory, pages], [running("app")]), outdated);
+  ])("a change of %s is repaired without a resync, and reported as drift", async (file, value) => {
+    const [machine, pod] = [enforcedMachine(), podWith([memory, pages], [scope()])];
+    const [agent, right] = [agentOn(machine), machine.readCgroup(`${APP}/${file}`)];
+    await agent.statuses(pod);
     machine.cgroup(APP, { [file]: value });
-    await vi.waitFor(() => expect(outdated).toHaveBeenCalled(), { timeout: 30_000 });
+    await expect.poll(() => agent.changed, { timeout: 30_000 }).toContain((file === "memory.max" ? memory : pages).uid);
+    expect(machine.readCgroup(`${APP}/${file}`)).toBe(right);
+    await agent.resync();
+    expect(new Set(machine.events.map(({ reason }) => reason))).toEqual(new Set(["DriftRepaired"]));
   });
 
   test("repairs cgroup v1, moving the pages along", async () => {
-    const machine = new Machine(1).cgroup(`memory/${APP}`, { "memory.limit_in_bytes": "9223372036854771712" });
+    const machine = new Machine(1);
+    for (const path of [POD, APP]) machine.cgroup(`memory/${path}`, { "memory.limit_in_bytes": "9223372036854771712" });
     cpuset(machine, `cpuset/${APP}`, "0-1", "cpuset.effective_mems");
     expect(await statuses(machine, [memory])).toMatchObject([{ enforced: true, repaired: true }]);
     const files = [
@@ -351,7 +357,7 @@ describe("read-back", () => {
   });
 
   test("a pin that does not take effect is not called enforced", async () => {
-    const machine = new Machine().cgroup(APP, {
+    const machine = new Machine().cgroup(POD, { "memory.max": "max" }).cgroup(APP, {
       "memory.max": q("1Gi"),
       "cpuset.mems": "1",
       "cpuset.mems.effective": "0",
@@ -360,7 +366,8 @@ describe("read-back", () => {
       {
         enforced: false,
         reason: "NotPinned",
-        message: expect.stringMatching(/container app: .*effective is 0, not 1/),
+        message: expect.stringMatching(/container app: cpuset.mems is 0, not 1/),
+        repaired: expect.any(Boolean),
       },
     ]);
   });
@@ -368,7 +375,7 @@ describe("read-back", () => {
   test("a container that has exited is no lapse; a live one with no cgroup is", async () => {
     expect(await statuses(new Machine(), [memory])).toMatchObject([{ enforced: true }]);
     // Only Linux has the /proc entry by which the process is known to live.
-    const live = await statuses(new Machine(), [memory], running("app", { pid: process.pid }));
+    const live = await statuses(new Machine(), [memory], scope({ pid: process.pid }));
     expect(live).toMatchObject([{ enforced: process.platform !== "linux" }]);
   });
 
@@ -386,7 +393,7 @@ describe("read-back", () => {
     machine.kubeletOwnsMemory = true;
     expect(await statuses(machine, [memory])).toMatchObject([{ enforced: false, reason: "MemoryManagerStatic" }]);
     expect(machine.readCgroup(`${APP}/cpuset.mems`)).toBe("0");
-    expect(await machine.resource().enforcer.adjustContainer(podWith([memory]), running("app"))).toEqual({
+    expect(await agentOn(machine).adjust(podWith([memory]), running("app"))).toEqual({
       memoryLimit: q("1Gi"),
     });
   });

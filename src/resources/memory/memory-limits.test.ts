@@ -1,25 +1,28 @@
 import { describe, expect, test } from "vitest";
+import { startAgent } from "../../enforcement/testing/engine-rig.ts";
 import { parseQuantity as q } from "../../support/quantity.ts";
 import { bytesText } from "./kinds.ts";
 import { Machine } from "./testing/machine.ts";
 import { claim, container, grant } from "./testing/workloads.ts";
 
+const agentOn = (node, ...settings) => startAgent(node, node.resource(...settings));
+
 test("room to spare in one claim does not excuse a container that is above another", async () => {
-  const machine = new Machine(2);
+  const machine = new Machine(2).cgroup("kubepods/pod", { "memory.max": "max" });
   const own = (name, size) => {
     const containers = ["small", "large"].map((each) =>
       container(each, { requests: each === name ? ["main"] : [], limits: each === "large" ? { memory: "200Mi" } : {} }),
     );
     return claim(name, [{ ...grant("memory", 0, size), details: { type: "memory" } }], containers, "web");
   };
-  machine.cgroup("kubepods/pod/small", { "memory.max": q("500Mi"), "memory.stat": `anon ${q("300Mi")}` });
+  machine.cgroup("kubepods/pod/small", { "memory.max": q("500Mi"), "memory.stat": `anon ${q("30Mi")}` });
   machine.cgroup("kubepods/pod/large", { "memory.max": q("200Mi"), "memory.stat": "anon 0" });
-  const statuses = await machine.resource().enforcer.readBack({
+  const statuses = await agentOn(machine).statuses({
     sandbox: { id: "s", pod: { namespace: "default", name: "web", uid: "web-uid" }, cgroupParent: "/kubepods/pod" },
     claims: [own("small", "100Mi"), own("large", "1Gi")],
     containers: ["small", "large"].map((name) => ({ id: name, name, cgroupsPath: `/kubepods/pod/${name}` })),
   });
-  expect(statuses.get("small-claim-uid")).toMatchObject({ enforced: true, repaired: true });
+  expect(statuses[0]).toMatchObject({ enforced: true, repaired: true });
   expect(machine.readCgroup("kubepods/pod/small/memory.max")).toBe(String(q("100Mi")));
 });
 
@@ -28,7 +31,7 @@ describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is re
   const limitFile = version === 1 ? "memory.limit_in_bytes" : "memory.max";
 
   function resizedTo(size) {
-    const machine = new Machine(version);
+    const machine = new Machine(version).cgroup(directory(""), { [limitFile]: q("1Gi") });
     const set = (name, limit, used = "0") => {
       const stat =
         version === 1 ? `total_cache ${q(limit)}\ntotal_rss ${q(used)}` : `anon ${q(used)}\nfile ${q(limit)}`;
@@ -49,18 +52,17 @@ describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is re
       claims: [claim("web", [unpinned], [container("app", { limits: { memory: size } }), container("other")])],
       containers: [running("app", limit), running("other")],
     });
-    const { enforcer } = machine.resource();
+    const agent = agentOn(machine);
     return {
       machine,
       set,
       limits: () =>
         ["app", "other"].map((name) => bytesText(BigInt(machine.readCgroup(`${directory(name)}/${limitFile}`)))),
-      update: async () =>
-        bytesText((await enforcer.adjustContainer(podAsking("512Mi"), running("app", size))).memoryLimit),
-      readBack: async (asked) => (await enforcer.readBack(podAsking(asked))).get("web-claim-uid"),
+      update: async () => bytesText((await agent.adjust(podAsking("512Mi"), running("app", size))).memoryLimit),
+      readBack: async (asked) => (await agent.statuses(podAsking(asked)))[0],
     };
   }
-  const untroubled = { enforced: true, reason: "Enforced", message: "1Gi of memory" };
+  const untroubled = { enforced: true, reason: "Enforced", message: "1Gi of memory", repaired: expect.any(Boolean) };
 
   test("the neighbour is lowered, with an Event, before the container is raised", async () => {
     const { machine, update, limits } = resizedTo("768Mi");
@@ -91,10 +93,17 @@ describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is re
       expect(machine.readCgroup(`${directory("other")}/memory.memsw.limit_in_bytes`)).toBe(String(q("768Mi")));
   });
 
-  test("limits that together exceed the grant are drift, and are lowered whatever is in use", async () => {
+  test("limits that together exceed the grant are drift, and are lowered as soon as that kills nothing", async () => {
     const { set, update, readBack, limits } = resizedTo("512Mi");
     set("other", "4Gi", "2Gi");
     expect(await update()).toBe("512Mi");
+    const refused = {
+      enforced: false,
+      reason: "MemoryLimitNotSet",
+      message: expect.stringContaining("other: it holds 2Gi"),
+    };
+    expect([await readBack("512Mi"), limits()]).toMatchObject([refused, ["512Mi", "4Gi"]]);
+    set("other", "4Gi", "500Mi");
     expect([await readBack("512Mi"), limits()]).toEqual([{ ...untroubled, repaired: true }, ["512Mi", "512Mi"]]);
   });
 });

@@ -1,5 +1,7 @@
 import { expect, test } from "vitest";
-import { combineStatuses } from "./statuses.ts";
+import { statusOnPod } from "./claim-status.ts";
+
+const combineStatuses = (answers) => statusOnPod({ answers, late: false });
 
 const plain = { enforced: true, reason: "Enforced", message: "pinned" };
 const caveat = { enforced: true, reason: "ShapedInPod", message: "capped in the pod", repaired: true };

@@ -1,0 +1,401 @@
+/**
+ * Carries out the resources' plans. It compares each wanted value with the kernel's, writes it, reads it back, has
+ * systemd told, notes drift, and gives back what is no longer wanted. One value's failure delays no other.
+ */
+import { ancestorsOf, cgroupPath } from "../linux/cgroup-path.ts";
+import type { ClaimedPod, ContainerLimits, Plan, Setting, Wanted } from "../model/enforcer.ts";
+import type { Resource } from "../model/resource.ts";
+import type { Container } from "../model/sandbox.ts";
+import type { Pod } from "../pods/pod.ts";
+import { hasCode, messageOf, NodeallocError } from "../support/errors.ts";
+import { KeyedLock } from "../support/keyed-lock.ts";
+import { WorkQueue } from "../support/work-queue.ts";
+import type { Context } from "./context.ts";
+import { giveBack } from "./give-back.ts";
+import { nodeViewOf, viewOf } from "./pod-claims.ts";
+
+/** A value that is wrong, and could not be put right. */
+export interface Fault {
+  readonly resource: Resource;
+  readonly claimUids: readonly string[];
+  readonly reason: Wanted["reason"];
+  readonly message: string;
+  /** Whether a holder's next container has to wait for it. */
+  readonly blocking: boolean;
+}
+
+/** `drift` if the value had been right, and `missing` if it had never been seen to be. */
+export type Repair = "drift" | "missing";
+
+/** A wanted value, and what is known of it. */
+interface Entry {
+  readonly resource: Resource;
+  /** Absent for a cgroup that pods share. */
+  readonly pod: Pod | undefined;
+  wanted: Wanted;
+  /** What was last read, and what the runtime was last asked to set. */
+  found?: string;
+  handedOver?: string;
+  fault?: Fault;
+  /** It is to be read in the next pass, even if the same value is wanted. */
+  stale: boolean;
+  unwatch?: () => void;
+}
+
+type Planned = readonly [Resource, Wanted];
+
+/** The runtime may be waiting for the answer to the event that asked for a pass, and more events may follow. */
+const GATHER_MS = 20;
+
+const keyOf = ({ name }: Setting, path: string): string => `${name} ${path}`;
+
+export class Engine {
+  readonly #entries = new Map<string, Entry>();
+  readonly #keysByPod = new Map<Pod | undefined, ReadonlySet<string>>();
+  readonly #faulty = new Set<Entry>();
+  /** By claim UID, until its status takes it. */
+  readonly #repairs = new Map<string, Repair>();
+  /** By pod UID, so that a pod's values are planned and written in one step. */
+  readonly #lock = new KeyedLock();
+  readonly #queue: WorkQueue;
+  /** Always the latest, so that no write follows an older plan than an earlier write did. */
+  readonly #plans = new Map<Resource, Plan>();
+  #requested = 0;
+  #completed = 0;
+  #failedPasses = 0;
+  /** Something may have been left on a cgroup that no file lists. */
+  #search = true;
+
+  constructor(
+    private readonly context: Context,
+    /** The claim has a new fault or repair, or one fault fewer. */
+    private readonly claimChanged: (claimUid: string) => void,
+  ) {
+    const onError = (err: unknown): void => context.log.warn({ err }, "cannot reconcile the node; will retry");
+    this.#queue = new WorkQueue({
+      clock: context.clock,
+      gatherMs: GATHER_MS,
+      process: () => this.#pass(),
+      onError,
+    }).start();
+  }
+
+  async stop(): Promise<void> {
+    await this.#queue.stop();
+    for (const entry of this.#entries.values()) entry.unwatch?.();
+  }
+
+  /** Asks for a pass, which reads only the values that are wanted anew, and those of these pods. */
+  request(pods: readonly (Pod | undefined)[] = []): void {
+    for (const pod of pods) for (const entry of this.#entriesOf(pod)) entry.stale = true;
+    this.#requested++;
+    this.#queue.add();
+  }
+
+  /** Asks for a pass that reads every value. */
+  requestAll(): void {
+    this.#search = true;
+    this.request([...this.#keysByPod.keys()]);
+  }
+
+  /** Resolves after the passes that have been asked for. */
+  async caughtUp(): Promise<void> {
+    if (this.#completed < this.#requested) await this.#queue.run();
+  }
+
+  /** Reads the pod's values of one resource again, and returns its plan. Throws if that fails for the pod. */
+  async settle(pod: Pod, resource: Resource): Promise<Plan> {
+    await this.caughtUp();
+    const failures = await this.#convergePod(pod, resource);
+    this.context.host.tellSystemd();
+    const plan = this.#plans.get(resource);
+    if (plan && !failures.has(resource)) return plan;
+    throw failures.get(resource) ?? new NodeallocError("unavailable", "the kernel was not asked");
+  }
+
+  /** Sets what the container needs of its pod, and returns what the runtime is to set on the container itself. */
+  async adjust(pod: Pod, container: Container): Promise<ContainerLimits | undefined> {
+    // Such a pod has been confined, or is about to be. Moving its memory may take longer than the runtime waits.
+    if (pod.claims.size === 0 && pod.containers.length > 0) return undefined;
+    this.#replan();
+    return this.#lock.run([pod.sandbox.pod.uid], async () => {
+      const containers = [...pod.containers.filter(({ name }) => name !== container.name), container];
+      const [planned, failures] = this.#planPod(pod, { containers, starting: container });
+      for (const [resource, wanted] of planned.filter(([, each]) => each.container !== container)) {
+        const entry = this.#track(pod, resource, wanted);
+        await this.#converge(entry);
+        if (entry.fault?.blocking) failures.set(resource, new NodeallocError("unavailable", entry.fault.message));
+      }
+      for (const error of failures.values()) throw error;
+      const events = [...this.#plans].flatMap(([resource, plan]) => {
+        const view = { ...viewOf(this.context, pod, resource), containers, starting: container };
+        return (view.claims.length > 0 && plan.eventsAtStart?.(view)) || [];
+      });
+      for (const event of events) this.context.reporter.recordEvent(event);
+      const limits = planned.flatMap(([, wanted]) => (wanted.container === container ? this.#handOver(wanted) : []));
+      return limits.length > 0 ? limits.reduce(mergeLimits) : undefined;
+    });
+  }
+
+  faultsOf(claimUid: string): Fault[] {
+    return [...this.#faulty].flatMap(({ fault }) => (fault?.claimUids.includes(claimUid) ? fault : []));
+  }
+
+  /** What has been put right for the claim since the last call. */
+  takeRepair(claimUid: string): Repair | undefined {
+    const repair = this.#repairs.get(claimUid);
+    this.#repairs.delete(claimUid);
+    return repair;
+  }
+
+  /** While NRI is away it does nothing, since it does not know which pods there are. */
+  async #pass(): Promise<void> {
+    const { pods, host, timing } = this.context;
+    const requested = this.#requested;
+    const failures: unknown[] = [];
+    if (pods.synchronized) {
+      this.#replan();
+      for (const pod of this.#keysByPod.keys()) if (pod?.state === "gone") this.#keepOnly(pod, new Set());
+      for (const pod of pods.all()) failures.push(...(await this.#convergePod(pod)).values());
+      await this.#convergeShared().catch((error: unknown) => failures.push(error));
+      await this.#giveBack().catch((error: unknown) => failures.push(error));
+      host.tellSystemd();
+    }
+    this.#completed = requested;
+    // Not the queue's own back-off, which would hold up every other change too.
+    this.#failedPasses = pods.synchronized && failures.length + this.#faulty.size > 0 ? this.#failedPasses + 1 : 0;
+    if (this.#failedPasses > 0)
+      this.#queue.addAfter(Math.min(timing.settleMs * 2 ** this.#failedPasses, timing.periodMs));
+    if (failures.length > 0) throw failures[0];
+  }
+
+  #handOver({ setting, path, value }: Wanted): ContainerLimits {
+    const entry = this.#entries.get(keyOf(setting, path));
+    if (entry) entry.handedOver = value;
+    return setting.forRuntime?.(value) ?? {};
+  }
+
+  #replan(): void {
+    for (const resource of this.context.resources) {
+      const plan = resource.enforcer.plan?.(nodeViewOf(this.context, resource));
+      if (plan) this.#plans.set(resource, plan);
+    }
+  }
+
+  /** Returns the values that the resources want, and the errors of those that could not say. */
+  #planPod(pod: Pod, fields: Partial<ClaimedPod> = {}): [Planned[], Map<Resource, unknown>] {
+    const planned = new Map<string, Planned>();
+    const failures = new Map<Resource, unknown>();
+    for (const [resource, plan] of this.#plans) {
+      try {
+        for (const wanted of plan.valuesFor(Object.assign(viewOf(this.context, pod, resource), fields))) {
+          const key = keyOf(wanted.setting, wanted.path);
+          const [rival, theirs] = planned.get(key) ?? [];
+          if (!rival || theirs?.optional) planned.set(key, [resource, wanted]);
+          else if (!wanted.optional)
+            throw new NodeallocError("invalid", `the resources ${rival.name} and ${resource.name} both set ${key}`);
+        }
+      } catch (error) {
+        failures.set(resource, error);
+      }
+    }
+    return [[...planned.values()], failures];
+  }
+
+  /** Reads all the values of `reread`, and of other resources only those that are due. */
+  #convergePod(pod: Pod, reread?: Resource): Promise<Map<Resource, unknown>> {
+    return this.#lock.run([pod.sandbox.pod.uid], async () => {
+      if (pod.state === "gone") return new Map();
+      const [planned, failures] = this.#planPod(pod);
+      const keys = await this.#convergeAll(pod, planned, reread);
+      // What a failed plan wanted before is kept.
+      if (failures.size === 0) this.#keepOnly(pod, keys);
+      return failures;
+    });
+  }
+
+  async #convergeShared(): Promise<void> {
+    const planned = [...this.#plans].flatMap(([resource, plan]) =>
+      (plan.shared?.() ?? []).map((wanted): Planned => [resource, wanted]),
+    );
+    this.#keepOnly(undefined, await this.#convergeAll(undefined, planned));
+  }
+
+  async #convergeAll(pod: Pod | undefined, planned: readonly Planned[], reread?: Resource): Promise<Set<string>> {
+    // What is in force in a container can change with its pod's values.
+    let hasWritten = false;
+    for (const [resource, wanted] of planned) {
+      const entry = this.#track(pod, resource, wanted);
+      const isDue = hasWritten || resource === reread || entry.stale || entry.fault !== undefined;
+      if (isDue) hasWritten = (await this.#converge(entry)) || hasWritten;
+    }
+    return new Set(planned.map(([, { setting, path }]) => keyOf(setting, path)));
+  }
+
+  #track(pod: Pod | undefined, resource: Resource, wanted: Wanted): Entry {
+    const key = keyOf(wanted.setting, wanted.path);
+    const known = this.#entries.get(key);
+    if (known && known.pod === pod && known.resource === resource) {
+      known.stale ||= known.wanted.value !== wanted.value;
+      return Object.assign(known, { wanted });
+    }
+    if (known) this.#forget(known);
+    const entry: Entry = { resource, pod, wanted, stale: true };
+    this.#entries.set(key, entry);
+    this.#keysByPod.set(pod, new Set(this.#keysByPod.get(pod)).add(key));
+    return entry;
+  }
+
+  #entriesOf(pod: Pod | undefined): Entry[] {
+    return [...(this.#keysByPod.get(pod) ?? [])].flatMap((key) => {
+      const entry = this.#entries.get(key);
+      return entry && entry.pod === pod ? entry : [];
+    });
+  }
+
+  #keepOnly(pod: Pod | undefined, keys: ReadonlySet<string>): void {
+    for (const entry of this.#entriesOf(pod)) {
+      if (!keys.has(keyOf(entry.wanted.setting, entry.wanted.path))) this.#forget(entry);
+    }
+    if (keys.size > 0) this.#keysByPod.set(pod, keys);
+    else this.#keysByPod.delete(pod);
+  }
+
+  #forget(entry: Entry): void {
+    entry.unwatch?.();
+    this.#setFault(entry, undefined);
+    this.#entries.delete(keyOf(entry.wanted.setting, entry.wanted.path));
+    this.#search = true;
+  }
+
+  /** Makes one value hold, or notes why it does not. Returns whether it changed what is in force. */
+  #converge(entry: Entry): Promise<boolean> {
+    const { host, log } = this.context;
+    return host.locked(entry.wanted.path, async () => {
+      const { wanted, found: last, fault } = entry;
+      const { setting, path } = wanted;
+      if (this.#entries.get(keyOf(setting, path)) !== entry) return false;
+      entry.stale = false;
+      try {
+        this.#watch(entry);
+        const replaced = await this.#enforce(entry);
+        if (replaced !== undefined) this.#repaired(entry, replaced, fault ? undefined : last);
+        if (replaced !== undefined || fault || entry.found !== last) host.noteValue(path, setting);
+        this.#setFault(entry, undefined);
+        return replaced !== undefined;
+      } catch (err) {
+        if (!fault) log.warn({ path, setting: setting.name, err }, "cannot set a cgroup's value");
+        this.#setFault(entry, faultOf(entry, err));
+        return false;
+      }
+    });
+  }
+
+  /** Reads, writes if need be, and reads back. Returns the value that it replaced, if any. */
+  async #enforce(entry: Entry): Promise<string | undefined> {
+    const { setting, path, value, accepts = (found) => found === value, remembered } = entry.wanted;
+    const found = setting.read(path);
+    entry.found = found;
+    if (found === undefined) return undefined;
+    if (remembered) await this.#remember(entry, found);
+    if (accepts(found)) return undefined;
+    // The cgroup may go during the write, so what counts is what is there afterwards.
+    const error = await setting.write(path, value).catch((thrown: unknown) => thrown);
+    entry.found = setting.read(path);
+    if (entry.found === undefined) return undefined;
+    if (accepts(entry.found)) return found;
+    throw error ?? new NodeallocError("unavailable", `${setting.name} is ${entry.found}, not ${value}`);
+  }
+
+  async #remember({ resource, wanted }: Entry, found: string): Promise<void> {
+    const { setting, path, value, original } = wanted;
+    const earlier = this.context.host.earlierValues(resource.name, setting);
+    const theirs = setting.neutral ? undefined : [found, original].find((each) => each !== undefined && each !== value);
+    await earlier.set(path, theirs ?? (await earlier.all()).get(path) ?? value);
+  }
+
+  /** Only what holders have and share is watched, so the watches do not grow with the pods that claim nothing. */
+  #watch(entry: Entry): void {
+    const { host, timing } = this.context;
+    const { setting, path } = entry.wanted;
+    if (entry.unwatch || !setting.files || entry.pod?.claims.size === 0) return;
+    entry.unwatch = host.watch(setting.files(path), () => {
+      // A write of ours that failed must not cause the next.
+      if (entry.fault) return;
+      if (setting.urgent) return void this.#converge(entry);
+      entry.stale = true;
+      // The runtime may be in the middle of an update.
+      this.#queue.addAfter(timing.settleMs);
+    });
+  }
+
+  /** `confirmed` is the last value that was seen to be right. Going on from that one is a change of plan, and no repair. */
+  #repaired({ pod, wanted, handedOver }: Entry, found: string, confirmed: string | undefined): void {
+    const { pods, reporter } = this.context;
+    const event = wanted.announce?.(found);
+    if (event) reporter.recordEvent(event);
+    const isDrift = confirmed !== undefined;
+    if (isDrift ? found === confirmed || found === handedOver : wanted.quiet || wanted.optional) return;
+    // Before its first container, a pod can neither take anything nor lack it.
+    if (pod?.containers.length === 0) return;
+    const harmed = wanted.harms(found).filter((uid) => pods.usersOf(uid).some((user) => user.containers.length > 0));
+    for (const uid of harmed) {
+      if (isDrift || !this.#repairs.has(uid)) this.#repairs.set(uid, isDrift ? "drift" : "missing");
+      this.claimChanged(uid);
+    }
+    if (isDrift && pod && harmed.length === 0)
+      reporter.driftRepaired(pod.sandbox.pod, undefined, `${wanted.setting.name} is ${wanted.value} again`);
+  }
+
+  #setFault(entry: Entry, fault: Fault | undefined): void {
+    const [before, after] = [entry.fault?.claimUids ?? [], fault?.claimUids ?? []];
+    entry.fault = fault;
+    if (fault) this.#faulty.add(entry);
+    else this.#faulty.delete(entry);
+    if (before.join() !== after.join()) for (const uid of [...before, ...after]) this.claimChanged(uid);
+  }
+
+  /** A pod that may lack a record keeps all that it has. */
+  async #giveBack(): Promise<void> {
+    const { resources, pods, claims, host } = this.context;
+    const unrecorded = pods.all().filter(({ sandbox }) => claims.mayLackRecord(sandbox.pod.uid));
+    const spared = new Set(unrecorded.map(({ sandbox }) => cgroupPath(sandbox.cgroupParent)));
+    const search = this.#search;
+    this.#search = spared.size > 0;
+    await giveBack(resources, host, {
+      enforcing: true,
+      search,
+      isKept: (resource, setting, path) =>
+        this.#entries.get(keyOf(setting, path))?.resource === resource ||
+        (spared.size > 0 && [path, ...ancestorsOf(path)].some((each) => spared.has(each))),
+      released: (setting, path) => {
+        // Another resource's value takes its place.
+        const next = this.#entries.get(keyOf(setting, path));
+        if (!next) return;
+        this.#forget(next);
+        this.request();
+      },
+    }).catch((error: unknown) => {
+      this.#search = true;
+      throw error;
+    });
+  }
+}
+
+function faultOf({ resource, wanted, found = "" }: Entry, error: unknown): Fault {
+  const { container, reason, optional } = wanted;
+  return {
+    resource,
+    reason,
+    claimUids: optional ? [] : wanted.harms(found),
+    message: wanted.explain?.(found) ?? `${container ? `container ${container.name}: ` : ""}${messageOf(error)}`,
+    // Keeping a container from starting mends no other container, and only a container can free what its pod holds.
+    blocking: !optional && !container && !hasCode(error, "shortage"),
+  };
+}
+
+function mergeLimits(a: ContainerLimits, b: ContainerLimits): ContainerLimits {
+  const hugePageLimits = (a.hugePageLimits || b.hugePageLimits) && { ...a.hugePageLimits, ...b.hugePageLimits };
+  const unified = (a.unified || b.unified) && { ...a.unified, ...b.unified };
+  return { ...a, ...b, ...(hugePageLimits && { hugePageLimits }), ...(unified && { unified }) };
+}

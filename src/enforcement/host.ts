@@ -1,0 +1,107 @@
+import { watch } from "node:fs";
+import { join } from "node:path";
+import { Cgroups } from "../linux/cgroups.ts";
+import { EarlierValues } from "../linux/earlier-values.ts";
+import { connectToSystemd, isUnit, type Systemd, tellSystemd } from "../linux/systemd.ts";
+import type { Setting } from "../model/enforcer.ts";
+import { type Clock, systemClock } from "../support/clock.ts";
+import { hasCode } from "../support/errors.ts";
+import { KeyedLock } from "../support/keyed-lock.ts";
+import type { Logger } from "../support/logger.ts";
+import { WorkQueue } from "../support/work-queue.ts";
+
+export interface HostOptions {
+  readonly sysfsDir: string;
+  readonly stateDir: string;
+  readonly log: Logger;
+  /** The real ones by default. */
+  readonly connectToSystemd?: () => Promise<Systemd>;
+  readonly clock?: Clock;
+}
+
+/** What the engine needs of the node, apart from the settings themselves. */
+export class Host {
+  readonly #lock = new KeyedLock();
+  readonly #earlier = new Map<string, EarlierValues>();
+  /** By cgroup, the settings on which systemd may disagree. */
+  readonly #untold = new Map<string, Set<string>>();
+  /** Apart from the engine's passes, so that a slow or failing systemd delays no value. */
+  readonly #systemd: WorkQueue;
+
+  constructor(private readonly options: HostOptions) {
+    this.#systemd = new WorkQueue({
+      clock: options.clock ?? systemClock,
+      process: (_, signal) => this.#tell(signal),
+      backoff: (failures) => Math.min(250 * 2 ** failures, 30_000),
+      onError: (err) => options.log.warn({ err }, "cannot tell systemd of a cgroup's limits; will retry"),
+    }).start();
+  }
+
+  stop(): Promise<void> {
+    return this.#systemd.stop();
+  }
+
+  /** Runs the tasks for one cgroup in turn. */
+  locked<T>(path: string, task: () => Promise<T>): Promise<T> {
+    return this.#lock.run([path], task);
+  }
+
+  earlierValues(resource: string, { name }: Setting): EarlierValues {
+    const file = join(this.options.stateDir, resource, `${name}.json`);
+    const values = this.#earlier.get(file) ?? new EarlierValues(file, this.options.log);
+    this.#earlier.set(file, values);
+    return values;
+  }
+
+  /** Systemd may not know this value. It hears of it after the next `tellSystemd`. */
+  noteValue(path: string, { name }: Setting): void {
+    if (isUnit(path)) this.#untold.set(path, (this.#untold.get(path) ?? new Set<string>()).add(name));
+  }
+
+  tellSystemd(): void {
+    if (this.#untold.size > 0) this.#systemd.add();
+  }
+
+  /** Throws unless systemd has heard of every value. */
+  async awaitSystemd(): Promise<void> {
+    await this.#systemd.run();
+    for (const error of this.#systemd.failures().values()) throw error;
+  }
+
+  /** Calls back when one of the files is written, until the returned function is called. */
+  watch(files: readonly string[], written: () => void): () => void {
+    const complain = (err: unknown): void => {
+      if (!hasCode(err, "ENOENT")) this.options.log.warn({ err }, "cannot watch a limit; the resync will keep it");
+    };
+    const watchers = files.flatMap((file) => {
+      try {
+        return watch(file, { persistent: false }, written).on("error", complain);
+      } catch (error) {
+        complain(error);
+        return [];
+      }
+    });
+    return () => {
+      for (const watcher of watchers) watcher.close();
+    };
+  }
+
+  /** Containers come first: a change to a slice can make systemd apply the properties of the units below it. */
+  async #tell(signal: AbortSignal): Promise<void> {
+    if (this.#untold.size === 0) return;
+    const cgroups = new Cgroups(this.options.sysfsDir);
+    const depthOf = (path: string): number => (path.endsWith(".scope") ? Number.MAX_VALUE : path.split("/").length);
+    const systemd = await (this.options.connectToSystemd ?? connectToSystemd)();
+    const failures: unknown[] = [];
+    for (const path of [...this.#untold.keys()].sort((a, b) => depthOf(b) - depthOf(a))) {
+      if (signal.aborted) break;
+      const tell = async (): Promise<void> => {
+        await tellSystemd(systemd, cgroups, path, this.#untold.get(path) ?? new Set());
+        this.#untold.delete(path);
+      };
+      await this.locked(path, tell).catch((error: unknown) => failures.push(error));
+    }
+    systemd.close();
+    if (failures.length > 0) throw failures[0];
+  }
+}

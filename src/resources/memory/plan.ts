@@ -1,0 +1,188 @@
+/** Puts together what memory and huge page grants want of the kernel, and what their statuses say. */
+import { existsSync } from "node:fs";
+import { cgroupPath } from "../../linux/cgroup-path.ts";
+import type { Cgroups } from "../../linux/cgroups.ts";
+import { difference, formatCpuList } from "../../linux/cpu-list.ts";
+import { Cpuset } from "../../linux/cpuset.ts";
+import { type ClaimInfo, holdersOf } from "../../model/claim-info.ts";
+import type { Finding } from "../../model/device.ts";
+import type { ClaimedPod, EnforcementStatus, NodeView, Plan, Wanted } from "../../model/enforcer.ts";
+import type { Event } from "../../model/event.ts";
+import type { NodeFacts } from "../../model/resource-definition.ts";
+import { NodeallocError } from "../../support/errors.ts";
+import { qualifiedName } from "../../support/names.ts";
+import { type Budget, claimUidsOf, memoryBudgets } from "./budgets.ts";
+import { whyUnenforceable } from "./cgroup-limits.ts";
+import { DedicatedNodes } from "./dedicated.ts";
+import { hugePageValues, whyNoRoomAbove } from "./huge-page-limits.ts";
+import { bytesText, isHugePages } from "./kinds.ts";
+import { MemoryLimits } from "./memory-limits.ts";
+import { placementValues, whyNotLocal } from "./placement.ts";
+import { GRANT_BELOW_REQUEST } from "./pod-memory.ts";
+import { isPooled, numaNodesOf, type PodPlan, planPod } from "./pod-plan.ts";
+import { Protection } from "./protection.ts";
+import { whyRefused, whyUncovered } from "./requests.ts";
+import type { MemorySettings } from "./settings.ts";
+
+export interface MemoryPlanOptions extends Pick<NodeFacts, "kubeletOwnsMemory" | "kubeletOwnsCpus"> {
+  readonly settings: MemorySettings;
+  readonly sysfsDir: string;
+  readonly cgroups: Cgroups;
+  /** The guarantees that are on, and that this node can give. */
+  readonly protects: boolean;
+  readonly dedicated: readonly number[];
+}
+
+export class MemoryPlan implements Plan {
+  readonly #cgroups: Cgroups;
+  readonly #mems: Cpuset;
+  readonly #dedicated: DedicatedNodes;
+  readonly #protection: Protection | undefined;
+
+  constructor(
+    node: NodeView,
+    private readonly options: MemoryPlanOptions,
+  ) {
+    const { cgroups, protects, dedicated } = options;
+    this.#cgroups = cgroups;
+    this.#mems = new Cpuset(cgroups, "cpuset.mems");
+    this.#dedicated = new DedicatedNodes(node, options);
+    this.#protection = protects ? new Protection(cgroups, node, dedicated) : undefined;
+  }
+
+  /** A runtime fails the container when asked for a limit that the kernel lacks, so those are left out. */
+  valuesFor(pod: ClaimedPod): Wanted[] {
+    const confined = this.#dedicated.valuesFor(pod);
+    const protection = this.#protection?.valuesFor(pod) ?? [];
+    if (pod.claims.length === 0) return [...confined, ...protection];
+    const { cgroups, sysfsDir, kubeletOwnsMemory, kubeletOwnsCpus } = this.options;
+    const plan = planPod(pod);
+    const [kind] = plan.hugePages.keys();
+    const hasCpusets = !cgroups.lacks("cpuset");
+    return [
+      ...(kind && !whyUnenforceable(cgroups, kind, false) ? hugePageValues(cgroups, pod, plan) : []),
+      ...(cgroups.lacks("memory") ? [] : new MemoryLimits(cgroups, pod, plan).values()),
+      ...protection,
+      ...confined,
+      ...(hasCpusets && !kubeletOwnsMemory() ? this.#pins(pod, plan) : []),
+      ...(hasCpusets && !kubeletOwnsCpus() ? placementValues(cgroups, sysfsDir, pod, plan) : []),
+    ];
+  }
+
+  shared(): Wanted[] {
+    return this.#protection?.shared() ?? [];
+  }
+
+  check(pod: ClaimedPod): void {
+    const plan = planPod(pod);
+    for (const { claim, kind, numaNodes } of plan.budgets) {
+      const obstacle = whyUnenforceable(this.#cgroups, kind, numaNodes.length > 0);
+      if (!obstacle) continue;
+      const message = `cannot enforce ${kind} of claim ${qualifiedName(claim)}: ${obstacle.message}`;
+      throw new NodeallocError("unsupported", message);
+    }
+    const path = cgroupPath(pod.sandbox.cgroupParent);
+    // On cgroup v2 the kernel would silently use other nodes instead.
+    const allowed = this.#mems.inherited(path);
+    const barred = allowed.length > 0 ? difference(numaNodesOf(plan.budgets), allowed) : [];
+    const why =
+      barred.length > 0
+        ? `the grant is on NUMA node ${barred.join(",")}, but the cgroups above ${path} allow only ${allowed.join(",")}`
+        : (whyNoRoomAbove(this.#cgroups, path, plan.hugePages) ??
+          this.#whyRefused(pod) ??
+          this.#dedicated.whyRefused(pod));
+    if (why) throw new NodeallocError("unavailable", why);
+  }
+
+  eventsAtStart(pod: ClaimedPod): Event[] {
+    const plan = planPod(pod);
+    const name = pod.starting?.name ?? "";
+    const planned = plan.container(name);
+    const message =
+      `container ${name} has grants on different NUMA nodes (${planned.numaNodes.join(",")}) and the kernel ` +
+      "may take any of them from any of those; align the requests with matchAttribute: resource.kubernetes.io/numaNode";
+    const isPinned = planned.numaNodes.length > 0 && !this.options.kubeletOwnsMemory();
+    const pooled: Finding[] = isPinned && isPooled(planned) ? [{ reason: "NumaNodesPooled", message }] : [];
+    return [
+      ...[...plan.memory.caveats, ...pooled].map((finding): Event => {
+        const isWarning = finding.reason === GRANT_BELOW_REQUEST || pooled.includes(finding);
+        return { type: isWarning ? "Warning" : "Normal", pod: pod.sandbox.pod, ...finding };
+      }),
+      ...new MemoryLimits(this.#cgroups, pod, plan).eventsAtStart(),
+    ];
+  }
+
+  describe(pod: ClaimedPod, claim: ClaimInfo): EnforcementStatus {
+    const plan = planPod(pod);
+    const budgets = plan.budgets.filter((budget) => budget.claim === claim);
+    const obstacle = this.#obstacle(pod, plan, budgets) ?? this.#dedicated.intrusionOn(claim);
+    if (obstacle) return { enforced: false, ...obstacle };
+
+    const hasMemory = memoryBudgets(budgets).length > 0;
+    const holder = holdersOf(pod.claims).get(pod.sandbox.pod.uid);
+    const unprotected = holder && hasMemory && this.#protection && whyUncovered(holder, "memory");
+    const uncovered = unprotected ? `not protected, because ${unprotected}` : this.#whyRefused(pod);
+    const isPlaced = budgets.some(({ placement }) => placement);
+    const notes: (Finding | false | undefined)[] = [
+      ...(hasMemory ? plan.memory.caveats : []),
+      isPlaced && whyNotLocal(this.#cgroups, this.options.sysfsDir, pod, plan),
+      hasMemory && !!this.#protection?.budgetsOf(pod).length && { reason: "Enforced", message: "protected" },
+      this.#dedicated.describe(claim),
+      !!uncovered && { reason: "GrantAboveRequest", message: uncovered },
+    ];
+    const findings = notes.filter((note) => !!note);
+    return {
+      enforced: true,
+      reason: findings.find(({ reason }) => reason !== "Enforced")?.reason ?? "Enforced",
+      message: [...budgets.map(describeBudget), ...findings.map(({ message }) => message)].join("; "),
+    };
+  }
+
+  #pins(pod: ClaimedPod, plan: PodPlan): Wanted[] {
+    return pod.containers.flatMap((container) => {
+      const { numaNodes, budgets } = plan.container(container.name);
+      if (numaNodes.length === 0) return [];
+      const [path, value] = [cgroupPath(container.cgroupsPath), formatCpuList(numaNodes)];
+      const harms = (): string[] => claimUidsOf(budgets.filter((budget) => budget.numaNodes.length > 0));
+      return { setting: this.#mems, container, path, value, harms, reason: "NotPinned" };
+    });
+  }
+
+  /** What no write of ours can mend. */
+  #obstacle(pod: ClaimedPod, plan: PodPlan, budgets: readonly Budget[]): Finding | undefined {
+    for (const { kind, numaNodes } of budgets) {
+      const obstacle = whyUnenforceable(this.#cgroups, kind, numaNodes.length > 0);
+      if (obstacle) return obstacle;
+    }
+    const hasHugePages = budgets.some(({ kind }) => isHugePages(kind));
+    const noRoom = hasHugePages && whyNoRoomAbove(this.#cgroups, cgroupPath(pod.sandbox.cgroupParent), plan.hugePages);
+    if (noRoom) return { reason: "HugePagesBlocked", message: noRoom };
+    // A process that lives on without its cgroup has not exited: it is somewhere that we cannot check, as in a VM.
+    const elsewhere = pod.containers.find(
+      ({ cgroupsPath, pid }) =>
+        pid && !this.#cgroups.exists("memory", cgroupPath(cgroupsPath)) && existsSync(`/proc/${pid}`),
+    );
+    if (elsewhere) {
+      const message = `container ${elsewhere.name} has no cgroup of its own on this node`;
+      return { reason: hasHugePages ? "HugePageLimitNotSet" : "MemoryLimitNotSet", message };
+    }
+    for (const { container, path, value, harms } of this.options.kubeletOwnsMemory() ? this.#pins(pod, plan) : []) {
+      const found = this.#mems.read(path) ?? value;
+      if (found === value || !harms(found).includes(budgets[0]?.claim.uid ?? "")) continue;
+      const message = `kubelet keeps container ${container?.name} on NUMA node ${found}, not ${value}`;
+      return { reason: "MemoryManagerStatic", message };
+    }
+    return undefined;
+  }
+
+  #whyRefused({ sandbox, claims }: ClaimedPod): string | undefined {
+    const holder = this.options.settings.requireRequests ? holdersOf(claims).get(sandbox.pod.uid) : undefined;
+    return holder && whyRefused(holder);
+  }
+}
+
+function describeBudget(budget: Budget): string {
+  const nodes = numaNodesOf([budget]);
+  const where = nodes.length > 0 ? ` on NUMA node ${nodes.join(",")}` : "";
+  return `${bytesText(budget.bytes)} of ${budget.kind}${where}${budget.placement ? ` (${budget.placement})` : ""}`;
+}
