@@ -3,8 +3,7 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { writeAtomically } from "../../src/support/atomic-write.ts";
-import { realDisk } from "../../src/support/disk.ts";
+import { realDisk, writeAtomically } from "../../src/support/disk.ts";
 import type { Cluster } from "../../test/harness/cluster.ts";
 import { type DriverSpec, floorDriver, nodeallocDriver } from "../drivers.ts";
 import { type Figures, median, millisecondsFor, type Results } from "../figures.ts";

@@ -1,7 +1,6 @@
 import { createHash } from "node:crypto";
 import { basename, dirname, join } from "node:path";
-import { TEMPORARY_SUFFIX, writeAtomically } from "../support/atomic-write.ts";
-import { type Disk, realDisk } from "../support/disk.ts";
+import { type Disk, realDisk, TEMPORARY_SUFFIX, writeAtomically } from "../support/disk.ts";
 import { hasCode, ifMissing, messageOf, NodeallocError } from "../support/errors.ts";
 import { whyUnwritable } from "../support/writable.ts";
 import { type ClaimRecord, type Decoded, decodeRecord, FORMAT_VERSION, seal } from "./record.ts";

@@ -1,6 +1,6 @@
 import type { ClaimInfo } from "../model/claim-info.ts";
 import type { ObjectName } from "../model/cluster.ts";
-import { deepFreeze } from "../support/frozen.ts";
+import { deepFreeze } from "../support/json-values.ts";
 import { qualifiedName } from "../support/names.ts";
 import { SetIndex } from "../support/set-index.ts";
 import type { Entry, HeldEntry, UnknownEntry } from "./claim-state.ts";

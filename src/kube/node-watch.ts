@@ -1,4 +1,4 @@
-import { deepFreeze } from "../support/frozen.ts";
+import { deepFreeze } from "../support/json-values.ts";
 import { Listeners } from "../support/listeners.ts";
 import type { Logger } from "../support/logger.ts";
 import type { ApiClient } from "./api-client.ts";

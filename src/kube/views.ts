@@ -1,7 +1,7 @@
 // From the API server's pods and claims to the frozen views that the rest of the program reads.
 import type { V1Container, V1DeviceRequestAllocationResult } from "@kubernetes/client-node";
 import type { AllocatedDevice, ClaimView, PodClaim, PodContainer, PodView } from "../model/cluster.ts";
-import { deepFreeze } from "../support/frozen.ts";
+import { deepFreeze } from "../support/json-values.ts";
 import { DRIVER } from "../support/names.ts";
 import { type Wire, type WireClaim, type WirePod, wireAmount, wireMillis } from "./wire.ts";
 

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { mkdir, readFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import type * as z from "zod";
-import { writeAtomically } from "./atomic-write.ts";
+import { writeAtomically } from "./disk.ts";
 import { hasCode, messageOf } from "./errors.ts";
 import { bigintAsText } from "./json-values.ts";
 import type { Logger } from "./logger.ts";

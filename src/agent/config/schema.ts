@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { RESOURCES } from "../../resources/registry.ts";
 import { booleanSetting } from "../../resources/settings.ts";
-import { UNIT_MS } from "../../support/durations.ts";
+import { UNIT_MS } from "../../support/clock.ts";
 
 const DURATION_EXPECTED = "expected a duration with its unit, such as 90s, 5m or 1h30m";
 

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
-import { writeAtomically } from "../../support/atomic-write.ts";
+import { writeAtomically } from "../../support/disk.ts";
 import { WorkQueue } from "../../support/work-queue.ts";
 import type { Labels } from "../config/load.ts";
 import type { Config } from "../config/schema.ts";

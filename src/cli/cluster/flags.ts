@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { TargetOptions } from "../../kube/kubeconfig.ts";
-import { UNIT_MS } from "../../support/durations.ts";
+import { UNIT_MS } from "../../support/clock.ts";
 import { repeated } from "../shared/run-program.ts";
 
 export interface ClusterFlags extends TargetOptions {

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { mkdir, rm } from "node:fs/promises";
 import { dirname } from "node:path";
-import { writeAtomically } from "../../support/atomic-write.ts";
+import { writeAtomically } from "../../support/disk.ts";
 import { messageOf, NodeallocError } from "../../support/errors.ts";
 
 interface TextFile {

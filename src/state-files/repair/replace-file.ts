@@ -2,8 +2,7 @@ import { randomBytes } from "node:crypto";
 import { open, readdir, readFile, realpath, rm, stat } from "node:fs/promises";
 import { connect } from "node:net";
 import { basename, dirname, isAbsolute, join } from "node:path";
-import { writeAtomically } from "../../support/atomic-write.ts";
-import { realDisk } from "../../support/disk.ts";
+import { realDisk, writeAtomically } from "../../support/disk.ts";
 import { hasCode, ifMissing, messageOf, NodeallocError } from "../../support/errors.ts";
 import { loadStateBytes } from "../load.ts";
 
