@@ -67,8 +67,10 @@ export class Kubelet {
     this.acknowledged.delete(claim.uid);
     this.#call(podUid, async (signal) => {
       await agent.manager.unprepare(refOf(claim));
+      // Kubelet never hears this answer, and may have called again since.
+      if (signal.aborted) return;
       this.onUnprepared(claim.uid);
-      if (!signal.aborted) this.held.delete(claim.name);
+      this.held.delete(claim.name);
     });
   }
 
