@@ -18,6 +18,7 @@ import { libraries } from "./suites/libraries.ts";
 import { load } from "./suites/load.ts";
 import { neighbour } from "./suites/neighbour.ts";
 import { pods } from "./suites/pods.ts";
+import { resync } from "./suites/resync.ts";
 import { scale } from "./suites/scale.ts";
 
 function running<Options>(suite: (cluster: Cluster, options: Options) => Promise<Results>) {
@@ -85,5 +86,10 @@ program
   .description("heap and descriptors over many prepares and unprepares")
   .option("--cycles <n>", "how many", atLeast(200), 20_000)
   .action(running(leaks));
+program
+  .command("resync")
+  .description("one periodic resync with 60 CPU holders among 250 pods; it needs no cluster")
+  .addOption(runs())
+  .action(async (options: { runs: number }) => console.log(renderFigures(await resync(options))));
 program.command("fleet").description("kubectl on 5,000 NodeAllocations").action(running(fleet));
 await program.parseAsync();
