@@ -18,13 +18,19 @@ async function nestedAfter(own, ...steps) {
     if (typeof step === "function") step(set);
     else await new Cpuset(new Cgroups(node.sysfsDir), "cpuset.cpus", stored()).write("pod", step);
   }
-  return { sets: PATHS.map((path) => node.readCgroup(`cpuset/${path}/cpuset.cpus`)), stored: (await stored().all()).size };
+  return {
+    sets: PATHS.map((path) => node.readCgroup(`cpuset/${path}/cpuset.cpus`)),
+    stored: (await stored().all()).size,
+  };
 }
 
-test.each(["0", "0-1", "1-2", "3", "0-3"])("on cgroup v1, a workload's own set %s comes back as it was", async (own) => {
-  for (const narrowed of [["0"], ["0-1"], ["0-2", "0", "0,3"]])
-    expect(await nestedAfter(own, ...narrowed, "0-3")).toEqual({ sets: ["0-3", own, own], stored: 0 });
-});
+test.each(["0", "0-1", "1-2", "3", "0-3"])(
+  "on cgroup v1, a workload's own set %s comes back as it was",
+  async (own) => {
+    for (const narrowed of [["0"], ["0-1"], ["0-2", "0", "0,3"]])
+      expect(await nestedAfter(own, ...narrowed, "0-3")).toEqual({ sets: ["0-3", own, own], stored: 0 });
+  },
+);
 
 test("it keeps as much of its set as it can meanwhile", async () => {
   expect((await nestedAfter("1-2", "0-1")).sets).toEqual(["0-1", "1", "1"]);

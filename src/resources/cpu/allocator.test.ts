@@ -2,10 +2,9 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseCpuList } from "../../linux/cpu-list.ts";
 import { allocations, claim } from "../testing/workloads.ts";
-import { pickCores, sizeOf } from "./allocator.ts";
-import { chooseCpus } from "./choice.ts";
+import { chooseCpus, pickCores, sizeOf } from "./allocator.ts";
 import { cpusOf } from "./grants.ts";
-import { deviceOf, poolsOf } from "./pools.ts";
+import { deviceOf, poolsOf, sizeOf } from "./pools.ts";
 
 const core = (cpus, cache = "a", speed = 0) => ({ cpus, cache, speed });
 

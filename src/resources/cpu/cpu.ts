@@ -10,7 +10,7 @@ import { type Allocations, claimsOnAny, type Resource } from "../../model/resour
 import type { ResourceEnvironment } from "../../model/resource-definition.ts";
 import { sum } from "../../support/arithmetic.ts";
 import { NodeallocError } from "../../support/errors.ts";
-import { chooseCpus, cpusInKernel } from "./choice.ts";
+import { chooseCpus, cpusInKernel } from "./allocator.ts";
 import { DISABLED, overcommitment, overlapWithKubelet, rivalOf, STATIC_POLICY, whyUnenforceable } from "./findings.ts";
 import { countOf, cpuGrants, RESOURCE, whyUncovered } from "./grants.ts";
 import { CpuPlan, type CpuPlanOptions, cpuQuota } from "./plan.ts";

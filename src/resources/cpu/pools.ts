@@ -2,7 +2,6 @@ import { difference, formatCpuList, intersection, union } from "../../linux/cpu-
 import type { Core } from "../../linux/cpu-topology.ts";
 import { type Device, type Finding, numaAttributes } from "../../model/device.ts";
 import { max, min, roundDown } from "../../support/arithmetic.ts";
-import { sizeOf } from "./allocator.ts";
 import { RESOURCE } from "./grants.ts";
 import type { CpuSettings } from "./settings.ts";
 
@@ -16,6 +15,10 @@ export interface Pool {
   readonly cores: readonly Core[];
   /** What grants are multiples of: the threads of its largest core. */
   readonly step: number;
+}
+
+export function sizeOf(cores: readonly Core[]): number {
+  return cores.reduce((size, { cpus }) => size + cpus.length, 0);
 }
 
 /** `allowed` are the CPUs that pods may use at all. At least one of them is in no pool, so that it stays shared. */

@@ -3,7 +3,7 @@ import { totalmem } from "node:os";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { parseQuantity as q } from "../../support/quantity.ts";
-import { deviceOf } from "./devices.ts";
+import { deviceOf } from "./discovery.ts";
 import { Machine } from "./testing/machine.ts";
 import { allocations, claim, grant } from "./testing/workloads.ts";
 

@@ -1,19 +1,31 @@
+import { join } from "node:path";
+import { readText } from "../../linux/cgroup-files.ts";
 import { Cgroups } from "../../linux/cgroups.ts";
+import { difference, formatCpuList, union } from "../../linux/cpu-list.ts";
 import { readNumaTopology } from "../../linux/numa-topology.ts";
-import type { Device, Finding, Inventory } from "../../model/device.ts";
+import { type ClaimInfo, type Grant, holdersOf } from "../../model/claim-info.ts";
+import type { AllocatedDevice, PodView } from "../../model/cluster.ts";
+import {
+  type Capacity,
+  type Device,
+  type Finding,
+  type Inventory,
+  NUMA_NODE,
+  numaAttributes,
+} from "../../model/device.ts";
 import { type Allocations, claimsOnAny } from "../../model/resource.ts";
-import { sum } from "../../support/arithmetic.ts";
-import { formatRounded } from "../../support/quantity.ts";
+import { excess, max, min, roundDown, sum } from "../../support/arithmetic.ts";
+import { NodeallocError } from "../../support/errors.ts";
+import { formatRounded, parseQuantity } from "../../support/quantity.ts";
 import { bytesOnDevice } from "./budgets.ts";
 import { whyUnenforceable } from "./cgroup-limits.ts";
 import { dedicatedNodes, openings } from "./dedicated.ts";
-import { dedicatedFindings, settingFindings } from "./dedicated-findings.ts";
-import { demandsOf } from "./demands.ts";
-import { deviceOf } from "./devices.ts";
-import { bytesText, isHugePages } from "./kinds.ts";
+import { bytesText, isHugePages, LEAST_MEMORY, MEBIBYTE, RESOURCE } from "./kinds.ts";
 import { Kubepods } from "./kubepods.ts";
+import { readPlacement } from "./placement.ts";
 import { type Pool, poolsOf } from "./pools.ts";
 import type { MemorySettings } from "./settings.ts";
+import { demandsOf } from "./shortfalls.ts";
 
 export interface DiscoveryOptions {
   readonly settings: MemorySettings;
@@ -110,4 +122,164 @@ function kubeletLimitFindings(cgroups: Cgroups, pools: readonly Pool[]): Finding
         `${bytesText(limit.bytes)}; restart kubelet if they grew after it started, or else raise memory.systemReserved`,
     };
   });
+}
+
+const DEFAULT_MEMORY = 256n * MEBIBYTE;
+/** How far a NUMA node's memory may fall short of its grants and still count as boot drift. */
+const DRIFT_ALLOWANCE = 64n * MEBIBYTE;
+
+/** Drift that crosses a rounding boundary must not turn a full device into an overcommitted one. */
+function totalOf(pool: Pool, granted: bigint): bigint {
+  if (isHugePages(pool.kind) || granted === 0n) return pool.steady;
+  const needed = granted + pool.systemReserved;
+  return needed <= pool.exact + DRIFT_ALLOWANCE ? max(pool.steady, needed) : pool.steady;
+}
+
+function policyOf(pool: Pool, allocatable: bigint, maxPerClaim: bigint | undefined): Capacity["policy"] {
+  const [usual, least] = isHugePages(pool.kind) ? [pool.step, pool.step] : [DEFAULT_MEMORY, LEAST_MEMORY];
+  const most = min(allocatable, max(least, roundDown(maxPerClaim ?? allocatable, pool.step)));
+  const policy = { default: min(usual, most), min: min(least, most), ...(most < allocatable && { max: most }) };
+  // The API server refuses a step that leads past the capacity, as it would for a pool of one page.
+  return policy.min + pool.step <= allocatable ? { ...policy, step: pool.step } : policy;
+}
+
+export interface DeviceOptions {
+  /** Whether the kernel shows NUMA nodes. */
+  readonly numa: boolean;
+  readonly dedicated: readonly number[];
+  readonly maxPerClaim?: bigint;
+}
+
+/** `undefined` for a pool with nothing to give and nothing given. */
+export function deviceOf(
+  pool: Pool,
+  granted: bigint,
+  { numa, dedicated, maxPerClaim }: DeviceOptions,
+): Device | undefined {
+  const isDedicated = !isHugePages(pool.kind) && dedicated.includes(pool.numaNode);
+  const total = totalOf(pool, granted);
+  const allocatable = excess(total, pool.systemReserved);
+  if (allocatable === 0n && granted === 0n) return undefined;
+  const shrunk = granted > max(total, pool.exact);
+  return {
+    name: pool.device,
+    resource: RESOURCE,
+    attributes: {
+      ...(isHugePages(pool.kind)
+        ? { type: "hugepages", pageSize: bytesText(pool.step) }
+        : { type: "memory", dedicated: isDedicated }),
+      ...(numa && numaAttributes(pool.numaNode)),
+    },
+    capacities: {
+      size: {
+        unit: "bytes",
+        total,
+        systemReserved: min(pool.systemReserved, total),
+        allocatable,
+        ...(isDedicated && { guaranteed: true }),
+        policy: policyOf(pool, allocatable, maxPerClaim),
+      },
+    },
+    ...(shrunk && { fault: `${pool.device} has shrunk to ${bytesText(total)}, and claims hold ${bytesText(granted)}` }),
+  };
+}
+
+export function describeGrant(device: Device, allocated: AllocatedDevice, amounts: Grant["amounts"]): Grant["details"] {
+  const { type, pageSize, [NUMA_NODE]: numaNode } = device.attributes;
+  const size = amounts.size ?? 0n;
+  const asks = `request ${allocated.request} asks for ${bytesText(size)} of ${device.name}`;
+  if (!allocated.adminAccess && size <= 0n) {
+    throw new NodeallocError("invalid", `${asks}; set capacity.requests.size above 0`);
+  }
+  if (!allocated.adminAccess && pageSize !== undefined && size % parseQuantity(String(pageSize)) !== 0n) {
+    throw new NodeallocError("invalid", `${asks}, which is not a whole number of ${pageSize} pages`);
+  }
+  const asked = readPlacement(allocated.parameters);
+  // Huge pages that spilled over would be taken from another node's holders.
+  const placement = asked === "preferred" && pageSize !== undefined ? "local" : asked;
+  return {
+    type: String(type),
+    ...(pageSize !== undefined && { pageSize: String(pageSize) }),
+    ...(numaNode !== undefined && { numaNode: String(numaNode) }),
+    ...(placement !== "strict" && { placement }),
+  };
+}
+
+const rounded = (bytes: bigint): string => formatRounded(bytes, "bytes");
+
+function settingFindings(cgroups: Cgroups, settings: MemorySettings): Finding[] {
+  const { protect, dedicatedNumaNodes } = settings;
+  if (cgroups.version === 1 && (protect || dedicatedNumaNodes.length > 0)) {
+    const message = "memory.protect and memory.dedicatedNumaNodes need cgroup v2, and have no effect on this node";
+    return [{ reason: "GuaranteesNeedCgroupV2", message }];
+  }
+  const ignored = difference(union([dedicatedNumaNodes]), dedicatedNodes(cgroups, settings));
+  if (ignored.length === 0) return [];
+  const message =
+    `NUMA node ${formatCpuList(ignored)} is not dedicated: a dedicated node must have memory that pods may use, and ` +
+    "another must be left for the pods without a grant there";
+  return [{ reason: "NumaNodeNotDedicated", message }];
+}
+
+function dedicatedFindings(
+  cgroups: Cgroups,
+  sysfsDir: string,
+  { pools, dedicated }: { readonly pools: readonly Pool[]; readonly dedicated: readonly number[] },
+  allocations: Allocations,
+): Finding[] {
+  if (dedicated.length === 0) return [];
+  const memory = pools.filter(({ kind }) => kind === "memory");
+  const claims = claimsOnAny(
+    allocations,
+    memory.map(({ device }) => device),
+  );
+  const isDedicated = ({ numaNode }: Pool): boolean => dedicated.includes(numaNode);
+  return [
+    ...memory.filter(isDedicated).flatMap((pool) => heldByOthers(cgroups, sysfsDir, pool, claims)),
+    ...sharedNodesTooSmall(
+      memory.filter((pool) => !isDedicated(pool)),
+      claims,
+      allocations.pods(),
+    ),
+  ];
+}
+
+/** What reclaim cannot free on a NUMA node, huge pages aside. */
+function unreclaimableOn(sysfsDir: string, pool: Pool): bigint {
+  const meminfo = readText(join(sysfsDir, `devices/system/node/node${pool.numaNode}/meminfo`)) ?? "";
+  const lines = meminfo.matchAll(/ (?:MemFree|Active\(file\)|Inactive\(file\)|SReclaimable): +(\d+) kB/g);
+  return excess(pool.exact, sum([...lines].map(([, kibibytes = "0"]) => BigInt(kibibytes) * 1024n)));
+}
+
+/** The kernel and the host's daemons are not kept off, and a moved pod leaves its shared pages behind. */
+function heldByOthers(cgroups: Cgroups, sysfsDir: string, pool: Pool, claims: readonly ClaimInfo[]): Finding[] {
+  const kubepods = Kubepods.find(cgroups, "memory");
+  const holders = holdersOf(claims.filter((claim) => bytesOnDevice(claim, pool.device) > 0n));
+  const ours = sum([...holders.keys()].map((uid) => kubepods?.residentOn(uid, pool.numaNode) ?? 0n));
+  // In coarse steps, or the figure would cause a write at each scan.
+  const others = roundDown(
+    excess(unreclaimableOn(sysfsDir, pool), ours),
+    max(64n * MEBIBYTE, roundDown(pool.exact / 128n, 64n * MEBIBYTE)),
+  );
+  if (others <= pool.systemReserved + excess(pool.exact, pool.steady)) return [];
+  const message =
+    `the kernel, host processes and pods without a grant hold over ${rounded(others)} of the dedicated NUMA node ` +
+    `${pool.numaNode}, and memory.systemReserved keeps back ${rounded(pool.systemReserved)}; raise that, or grants may not all fit`;
+  return [{ reason: "DedicatedNodeInUse", message }];
+}
+
+/** The scheduler counts the whole machine's memory for requests, which can now be met only on the other nodes. */
+function sharedNodesTooSmall(
+  shared: readonly Pool[],
+  claims: readonly ClaimInfo[],
+  pods: readonly PodView[],
+): Finding[] {
+  const total = sum(shared.map(({ exact }) => exact));
+  const requested = sum(demandsOf("memory", claims, pods).map((demand) => demand.requested));
+  const granted = sum(shared.flatMap(({ device }) => claims.map((claim) => bytesOnDevice(claim, device))));
+  if (requested + granted <= total) return [];
+  const message =
+    `the NUMA nodes that are not dedicated have ${rounded(total)}, but pods request ${rounded(requested)} and claims ` +
+    `hold ${rounded(granted)} there; move pods away, or dedicate fewer nodes`;
+  return [{ reason: "SharedNodesTooSmall", message }];
 }

@@ -11,8 +11,8 @@ import { NodeallocError } from "../../support/errors.ts";
 import { claimUidsOf, memoryBudgets } from "./budgets.ts";
 import { bytesSetting } from "./cgroup-limits.ts";
 import { bytesText, MEBIBYTE } from "./kinds.ts";
-import { describeGrants } from "./pod-memory.ts";
 import type { ContainerPlan, PodPlan } from "./pod-plan.ts";
+import { describeGrants } from "./pod-plan.ts";
 
 /** What lowering a cgroup's memory limit cannot free. The page cache is not part of it. */
 function unreclaimable(cgroups: Cgroups, path: string): bigint {

@@ -1,14 +1,13 @@
-import { existsSync, lstatSync, readdirSync, writeFileSync } from "node:fs";
-import { readdir, rm, rmdir, unlink } from "node:fs/promises";
-import { join } from "node:path";
+import { existsSync, lstatSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { mkdir, readdir, rm, rmdir, unlink } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { CDI_KIND, type ClaimInfo, requestsOf } from "../../model/claim-info.ts";
 import type { GrantMount } from "../../model/enforcer.ts";
-import { hasCode, ifMissing, NodeallocError } from "../../support/errors.ts";
+import { writeAtomically } from "../../support/disk.ts";
+import { hasCode, ifMissing, messageOf, NodeallocError } from "../../support/errors.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { gateLinkPath } from "./gates.ts";
-import { grantDocument } from "./grant-view.ts";
-import { renderSpec } from "./spec.ts";
-import { writeInOrder } from "./write-in-order.ts";
+import { grantDocument, renderSpec } from "./spec.ts";
 
 export interface Directories {
   readonly stateDir: string;
@@ -132,5 +131,47 @@ export class ClaimFiles {
     for (const uid of await this.uids()) removed.push(...(await this.remove(uid)));
     await rm(this.#grantsDir, { recursive: true, force: true });
     return removed;
+  }
+}
+
+interface TextFile {
+  readonly path: string;
+  readonly text: string;
+}
+
+/**
+ * Replaces those files that differ. They are written side by side, and appear whole and in the order given.
+ * No fsync: prepare redoes this after a reboot.
+ */
+async function writeInOrder(files: readonly TextFile[]): Promise<void> {
+  const writes: Promise<void>[] = [];
+  for (const file of files) if (!isInPlace(file)) writes.push(writeAfter(writes.at(-1), file));
+  // Even after a failure, no write may still be under way when the claim's next change begins.
+  await Promise.allSettled(writes);
+  for (const write of writes) await write;
+}
+
+// Synchronous, because the file is small and cached: a trip through the thread pool would cost ten times as much.
+function isInPlace({ path, text }: TextFile): boolean {
+  try {
+    return existsSync(path) && readFileSync(path, "utf8") === text;
+  } catch {
+    return false;
+  }
+}
+
+// The runtime notices a rename within the directory, and ignores `.tmp`.
+async function writeAfter(earlier: Promise<void> | undefined, { path, text }: TextFile): Promise<void> {
+  const beforeRename = async (): Promise<void> => {
+    await earlier;
+    // A runtime makes a directory of a mount source that it finds missing.
+    if (statSync(path, { throwIfNoEntry: false })?.isDirectory()) await rm(path, { recursive: true });
+  };
+  try {
+    if (!existsSync(dirname(path))) await mkdir(dirname(path), { recursive: true });
+    // Containers read it under any user.
+    await writeAtomically(path, text, { mode: 0o644, sync: false, beforeRename });
+  } catch (cause) {
+    throw new NodeallocError("unavailable", `cannot write ${path}: ${messageOf(cause)}`, { cause });
   }
 }

@@ -1,7 +1,6 @@
-import { CDI_KIND, type ClaimInfo, cdiDeviceName, requestsOf } from "../../model/claim-info.ts";
+import { CDI_KIND, type ClaimInfo, cdiDeviceName, type Grant, requestsOf } from "../../model/claim-info.ts";
 import type { GrantMount } from "../../model/enforcer.ts";
 import { markerPath } from "./gates.ts";
-import { grantContainerPath, grantVariables } from "./grant-view.ts";
 
 // The lowest version that allows a device's `hostPath`, and a device name that starts with a digit.
 const CDI_VERSION = "0.5.0";
@@ -41,4 +40,56 @@ export function renderSpec({ claim, mounts, gateLink, grantFile }: SpecInput): s
     },
   }));
   return `${JSON.stringify({ cdiVersion: CDI_VERSION, kind: CDI_KIND, devices })}\n`;
+}
+
+function grantsOf(claim: ClaimInfo, request: string): Grant[] {
+  return claim.grants.filter((grant) => grant.request === request);
+}
+
+function byName<T>(record: Readonly<Record<string, T>>): [string, string][] {
+  return Object.keys(record)
+    .sort()
+    .map((key) => [key, String(record[key])]);
+}
+
+function variablePart(name: string): string {
+  return name
+    .replace(/([a-z0-9])([A-Z])/g, "$1_$2")
+    .replace(/[^A-Za-z0-9]/g, "_")
+    .toUpperCase();
+}
+
+/** `NAME=value` entries. With several grants a value is a comma-separated list, one place for each grant. */
+function grantVariables(claim: ClaimInfo, request: string): string[] {
+  const prefix = `NODEALLOC_${variablePart(claim.alias)}_${variablePart(request)}`;
+  const rows = grantsOf(claim, request).map(
+    (grant) => new Map([["device", grant.device], ...byName(grant.amounts), ...byName(grant.details)]),
+  );
+  const fields = new Set(rows.flatMap((row) => [...row.keys()]));
+  return [...fields].map(
+    (field) => `${prefix}_${variablePart(field)}=${rows.map((row) => row.get(field) ?? "").join(",")}`,
+  );
+}
+
+function grantContainerPath(claim: ClaimInfo, request: string): string {
+  return `/run/nodealloc/${claim.alias}/${request}.json`;
+}
+
+/** Amounts are decimal strings, since many JSON readers round large numbers. */
+export function grantDocument(claim: ClaimInfo, request: string): string {
+  const document = {
+    version: 1,
+    claim: { namespace: claim.namespace, name: claim.name, uid: claim.uid },
+    request,
+    grants: grantsOf(claim, request).map((grant) => ({
+      resource: grant.resource,
+      className: grant.className,
+      subrequest: grant.subrequest,
+      device: grant.device,
+      adminAccess: grant.adminAccess,
+      amounts: Object.fromEntries(byName(grant.amounts)),
+      details: Object.fromEntries(byName(grant.details)),
+    })),
+  };
+  return `${JSON.stringify(document, null, 2)}\n`;
 }

@@ -1,7 +1,7 @@
 import type { EnforcementMode, Resource } from "../../../model/resource.ts";
 import { parseQuantity } from "../../../support/quantity.ts";
 import { FakeNode } from "../../testing/fake-node.ts";
-import type { Hugetlbfs } from "../hugetlbfs.ts";
+import type { Hugetlbfs } from "../claim-mounts.ts";
 import { createMemoryResource } from "../memory.ts";
 import { memorySettingsSchema } from "../settings.ts";
 
