@@ -9,6 +9,12 @@ interface Held extends ObjectRef {
   unpreparing?: boolean;
 }
 
+interface Unprepare {
+  readonly uid: string;
+  /** The agent may keep the claim, since during the call a pod ran on it or the agent could not tell. */
+  mayBeKept: boolean;
+}
+
 const refOf = ({ uid, namespace, name }: ObjectRef) => ({ uid, namespace, name });
 
 /** Kubelet's DRA manager: it keys claims by name, prepares each once, and unprepares after its last pod. */
@@ -20,7 +26,9 @@ export class Kubelet {
   readonly cleared = new Set<string>();
   /** Calls under way, by pod; aborting one is its deadline passing. */
   readonly calls = new Map<string, AbortController>();
-  onUnprepared: (uid: string) => void = () => {};
+  /** Those that the agent has not answered yet. Several can concern one claim. */
+  readonly unprepares = new Set<Unprepare>();
+  onUnprepared: (unprepare: Unprepare) => void = () => {};
 
   constructor(private readonly machine: Machine) {
     machine.kubeletFile = () => [...this.held.values()].map((claim) => ({ ...claim, podUids: [...claim.pods] }));
@@ -65,12 +73,12 @@ export class Kubelet {
     this.abortCall(podUid);
     Object.assign(claim, { prepared: false, unpreparing: true });
     this.acknowledged.delete(claim.uid);
+    const unprepare = { uid: claim.uid, mayBeKept: false };
+    this.unprepares.add(unprepare);
     this.#call(podUid, async (signal) => {
-      await agent.manager.unprepare(refOf(claim));
-      // Kubelet never hears this answer, and may have called again since.
-      if (signal.aborted) return;
-      this.onUnprepared(claim.uid);
-      this.held.delete(claim.name);
+      await agent.manager.unprepare(refOf(claim)).finally(() => this.unprepares.delete(unprepare));
+      this.onUnprepared(unprepare);
+      if (!signal.aborted) this.held.delete(claim.name);
     });
   }
 

@@ -38,8 +38,6 @@ export class World {
    * rebuilt. Only the API server is left to tell of them, so a pod that is force-deleted meanwhile is unprotected.
    */
   readonly #untraced = new Set<string>();
-  /** Claims that the agent may keep after their unprepare, since a pod runs on them or it cannot tell. */
-  readonly #mayBeKept = new Set<string>();
   #violation: unknown;
 
   static async create(mode: EnforcementMode = "required", plant: Plant = {}) {
@@ -54,12 +52,11 @@ export class World {
   ) {
     this.machine = new Machine(mode);
     this.kubelet = new Kubelet(this.machine);
-    this.kubelet.onUnprepared = (uid) => {
+    this.kubelet.onUnprepared = ({ uid, mayBeKept }) => {
       this.seen.unprepares++;
       const { disk, runtime } = this.machine;
       const left = this.agent.manager.reader.get(uid) || runtime.specs.has(uid) || disk.durable.has(recordPath(uid));
-      if (left && !this.#mayBeKept.has(uid))
-        this.#violation = new Violation(`an acknowledged unprepare left something of ${uid}`);
+      if (left && !mayBeKept) this.#violation = new Violation(`an acknowledged unprepare left something of ${uid}`);
     };
   }
 
@@ -67,6 +64,7 @@ export class World {
     for (const podUid of [...this.kubelet.calls.keys()]) this.kubelet.abortCall(podUid);
     // The old process is dead, but the aborts must not be mistaken for the new one's doing.
     await new Promise(setImmediate);
+    this.kubelet.unprepares.clear();
     this.#noteUntraced();
     this.agent = await AgentProcess.start(this.machine, this.plant);
   }
@@ -116,7 +114,6 @@ export class World {
 
   /** A kubelet that has lost its file unprepares a shared claim under the pods that it has forgotten. */
   unprepare(podUid: string) {
-    this.#mayBeKept.delete(this.kubelet.claimOf(podUid).uid);
     this.kubelet.unprepare(this.agent, podUid);
     this.#noteExcuses();
   }
@@ -264,9 +261,8 @@ export class World {
       const [podUid] = key.split("/");
       if (!api.pods.has(podUid) && runtime.running.has(podUid)) this.#unprotected.add(podUid);
     }
-    for (const { uid, unpreparing } of this.kubelet.held.values()) {
-      if (unpreparing && (!runtime.connected || this.#usersOf(uid, runtime.sandboxes).length > 0))
-        this.#mayBeKept.add(uid);
+    for (const unprepare of this.kubelet.unprepares) {
+      unprepare.mayBeKept ||= !runtime.connected || this.#usersOf(unprepare.uid, runtime.sandboxes).length > 0;
     }
     for (const podUid of mode === "required" || runtime.connected ? [] : runtime.running) this.#unprotected.add(podUid);
   }
