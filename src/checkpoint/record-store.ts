@@ -3,7 +3,7 @@ import { basename, dirname, join } from "node:path";
 import { type Disk, realDisk, TEMPORARY_SUFFIX, writeAtomically } from "../support/disk.ts";
 import { hasCode, ifMissing, messageOf, NodeallocError } from "../support/errors.ts";
 import { whyUnwritable } from "../support/writable.ts";
-import { type ClaimRecord, type Decoded, decodeRecord, FORMAT_VERSION, seal } from "./record.ts";
+import { type ClaimRecord, type Decoded, decodeRecord, seal } from "./record.ts";
 
 export const RECORDS_DIRECTORY = "claims";
 export const RECORD_SUFFIX = ".json";
@@ -182,11 +182,7 @@ async function readRecord(disk: Disk, path: string, owner: RecordOwner): Promise
   const decoded = await disk
     .read(path)
     .then(decodeRecord, (error): Decoded => ({ kind: "damaged", cause: `it cannot be read: ${messageOf(error)}` }));
-  if (decoded.kind === "damaged") return { uid, path, ...decoded };
-  if (decoded.kind === "newer") {
-    const cause = `it has format version ${decoded.formatVersion}, and this release reads up to ${FORMAT_VERSION}`;
-    return { uid, path, kind: "newer", cause };
-  }
+  if (decoded.kind !== "good") return { uid, path, ...decoded };
   const cause = whyForeign(decoded.record, uid, owner);
   return cause ? { uid, path, kind: "foreign", cause } : decoded.record;
 }

@@ -85,8 +85,7 @@ const SEAL_LENGTH = '{"checksum":"sha256:",'.length + 64;
 
 export type Decoded =
   | { readonly kind: "good"; readonly record: ClaimRecord }
-  | { readonly kind: "damaged"; readonly cause: string }
-  | { readonly kind: "newer"; readonly formatVersion: number };
+  | { readonly kind: "damaged" | "newer"; readonly cause: string };
 
 function digest(bytes: Uint8Array | string): string {
   return createHash("sha256").update(bytes).digest("hex");
@@ -117,7 +116,8 @@ export function decodeRecord(bytes: Buffer): Decoded {
     return { kind: "damaged", cause: "the content is not JSON" };
   }
   if (typeof stored.formatVersion === "number" && stored.formatVersion > FORMAT_VERSION) {
-    return { kind: "newer", formatVersion: stored.formatVersion };
+    const cause = `it has format version ${stored.formatVersion}, and this release reads up to ${FORMAT_VERSION}`;
+    return { kind: "newer", cause };
   }
   const parsed = recordSchema.safeParse(stored);
   if (parsed.success) return { kind: "good", record: parsed.data };

@@ -10,8 +10,7 @@ import { DRAPlugin } from "../generated/dra_pb.ts";
 import { Registration } from "../generated/registration_pb.ts";
 import { grpcDefinition } from "../support/grpc.ts";
 import { silentLogger } from "../support/logger.ts";
-import { MAX_CLAIMS_PER_CALL } from "./dra-service.ts";
-import { MAX_MESSAGE_BYTES, PluginServer } from "./plugin-server.ts";
+import { MAX_CLAIMS_PER_CALL, MAX_MESSAGE_BYTES, PluginServer } from "./plugin-server.ts";
 import { pluginSockets } from "./socket-paths.ts";
 
 async function serve(prepare = async (_claim, _signal) => ({})) {

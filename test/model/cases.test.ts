@@ -373,7 +373,7 @@ describe("after a restart", () => {
     await world.settle();
     expect([held(pod).state, decodeRecord(world.machine.disk.visible.get(path))]).toEqual([
       "Prepared",
-      { kind: "newer", formatVersion: 3 },
+      { kind: "newer", cause: expect.stringContaining("format version 3") },
     ]);
   });
 

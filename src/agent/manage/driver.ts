@@ -2,14 +2,15 @@ import { ClaimStatusWriter } from "../../kube/claim-status-writer.ts";
 import { SlicePublisher } from "../../kube/slice-publisher.ts";
 import { PluginServer } from "../../kubelet/plugin-server.ts";
 import type { PluginSockets } from "../../kubelet/socket-paths.ts";
+import type { Device } from "../../model/device.ts";
 import type { Reason } from "../../model/reasons.ts";
+import type { EnforcementMode } from "../../model/resource.ts";
 import type { ConditionInput } from "../../status/inputs.ts";
 import type { Config } from "../config/schema.ts";
 import type { AgentContext } from "../context.ts";
 import { startReporting } from "../reporting/reporting.ts";
 import { ClaimStatusUpdater } from "./claim-status-updater.ts";
 import type { Core } from "./core.ts";
-import { choosePublication, type Publication } from "./publication.ts";
 
 const RESCAN_MS = 10_000;
 
@@ -177,4 +178,43 @@ function checkpointCondition({ store, records, manager }: Core): ConditionInput 
     return bad("NewerFormat", `Records written by a later release, and left untouched: ${store.newerRecords}`);
   }
   return condition("CheckpointIntact", true, "AsExpected", "Every claim has a valid record");
+}
+
+interface PublicationInputs {
+  readonly devices: readonly Device[];
+  readonly registered: boolean;
+  readonly cordoned: boolean;
+  readonly enforcement: EnforcementMode;
+  /** Why the files of a new claim could not be written. */
+  readonly writeObstacle?: string;
+  readonly nri: { readonly ready: boolean; readonly reason: Reason; readonly message: string };
+}
+
+interface Publication {
+  /** Absent to leave the published slices as they are. */
+  readonly devices?: readonly Device[];
+  /** Why nothing is published. */
+  readonly withheld?: { readonly reason: Reason; readonly message: string };
+}
+
+/** What the scheduler may allocate from. A restart or a short gap changes nothing, so it wipes no slice. */
+export function choosePublication({
+  devices,
+  registered,
+  cordoned,
+  enforcement,
+  nri,
+  writeObstacle,
+}: PublicationInputs): Publication {
+  if (cordoned) {
+    const message = "The agent is cordoned, by `nodealloc cordon` or its configuration, and takes no new claims";
+    return { devices: [], withheld: { reason: "Cordoned", message } };
+  }
+  if (writeObstacle) return { devices: [], withheld: { reason: "WriteFailed", message: writeObstacle } };
+  if (enforcement === "required" && !nri.ready) {
+    return nri.reason === "NriConnecting"
+      ? {}
+      : { devices: [], withheld: { reason: nri.reason, message: nri.message } };
+  }
+  return registered ? { devices: devices.filter(({ fault }) => !fault) } : {};
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { choosePublication } from "./publication.ts";
+import { choosePublication } from "./driver.ts";
 
 const valid = { name: "a" };
 const usual = {
