@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseCpuList } from "../../linux/cpu-list.ts";
 import { allocations, claim } from "../testing/workloads.ts";
-import { chooseCpus, pickCores, sizeOf } from "./allocator.ts";
+import { chooseCpus, pickCores } from "./allocator.ts";
 import { cpusOf } from "./grants.ts";
 import { deviceOf, poolsOf, sizeOf } from "./pools.ts";
 
