@@ -131,7 +131,7 @@ export class Engine {
         const view = { ...viewOf(this.context, pod, resource), containers, starting: container };
         return (view.claims.length > 0 && plan.eventsAtStart?.(view)) || [];
       });
-      for (const event of events) this.context.reporter.recordEvent(event);
+      for (const event of events) this.context.reporter.announce(event);
       const limits = planned.flatMap(([, wanted]) => (wanted.container === container ? this.#handOver(wanted) : []));
       return limits.length > 0 ? limits.reduce(mergeLimits) : undefined;
     });
@@ -332,10 +332,9 @@ export class Engine {
   /** `confirmed` is the last value that was seen to be right. Going on from that one is a change of plan, and no repair. */
   #repaired({ pod, wanted, handedOver }: Entry, found: string, confirmed: string | undefined): void {
     const { pods, reporter } = this.context;
-    const event = wanted.announce?.(found);
-    if (event) reporter.recordEvent(event);
-    const isDrift = confirmed !== undefined;
-    if (isDrift ? found === confirmed || found === handedOver : wanted.quiet || wanted.optional) return;
+    const isDrift = confirmed !== undefined && found !== confirmed && found !== handedOver;
+    for (const event of wanted.announce?.(found, isDrift) ?? []) reporter.announce(event);
+    if (!isDrift && (confirmed !== undefined || wanted.quiet || wanted.optional)) return;
     // Before its first container, a pod can neither take anything nor lack it.
     if (pod?.containers.length === 0) return;
     const harmed = wanted.harms(found).filter((uid) => pods.usersOf(uid).some((user) => user.containers.length > 0));

@@ -1,6 +1,6 @@
 import type { ClaimInfo } from "../model/claim-info.ts";
 import type { ObjectRef } from "../model/cluster.ts";
-import type { RecordEvent } from "../model/event.ts";
+import type { Event, RecordEvent } from "../model/event.ts";
 import type { Reason } from "../model/reasons.ts";
 import type { Logger } from "../support/logger.ts";
 import { qualifiedName } from "../support/names.ts";
@@ -10,7 +10,7 @@ export class Reporter {
   readonly counts = { driftRepairs: 0, refusals: 0, lapses: 0 };
 
   constructor(
-    readonly recordEvent: RecordEvent,
+    private readonly recordEvent: RecordEvent,
     private readonly log: Logger,
   ) {}
 
@@ -32,6 +32,12 @@ export class Reporter {
   driftRepaired(pod: ObjectRef, claim: ClaimInfo | undefined, state: string): void {
     this.counts.driftRepairs++;
     this.#warn(pod, "DriftRepaired", `something changed the limits, and they have been restored: ${state}`, claim);
+  }
+
+  /** For an Event that a resource has worded. */
+  announce(event: Event): void {
+    if (event.reason === "EnforcedLate") this.counts.lapses++;
+    this.recordEvent(event);
   }
 
   #warn(pod: ObjectRef, reason: Reason, text: string, claim?: ClaimInfo): void {

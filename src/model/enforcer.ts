@@ -77,8 +77,8 @@ export interface Wanted {
   readonly reason: Reason;
   /** Their message, where the usual one would show them another tenant's pod. */
   explain?(found: string): string;
-  /** What to tell the pod once `found` has been replaced. */
-  announce?(found: string): Event | undefined;
+  /** What to tell pods once `found` has been replaced, besides what the statuses of those claims say. */
+  announce?(found: string, isDrift: boolean): readonly Event[];
   /** It is listed in a file, to be given back once it is no longer wanted. */
   readonly remembered?: boolean;
   /** What the runtime would have set, had it not been asked for `value`. */

@@ -32,7 +32,7 @@ export interface PodGrants {
  */
 export class Confinement {
   readonly #allowedByParent = new Map<string, number[]>();
-  #inUse: number[] | undefined;
+  #inUse: { readonly holder: ClaimedPod; readonly members: readonly number[] }[] | undefined;
 
   constructor(
     private readonly cpuset: Cpuset,
@@ -90,24 +90,31 @@ export class Confinement {
         taken(found).length > 0
           ? `${container ? `container ${container.name}` : "a container of another pod"} can use ${noun} ${formatCpuList(taken(found))}`
           : `the pod is kept to ${noun} ${found}`,
-      announce: (found) => this.#movedOff(pod, taken(found), container),
+      announce: (found, isDrift) => this.#movedOff(pod, taken(found), container, isDrift),
+      quiet: !container,
     };
   }
 
-  /** Pods are moved before each holder starts, which is worth an Event only if the holder was running already. */
-  #movedOff(pod: ClaimedPod, taken: readonly number[], container?: Container): Event | undefined {
-    if (pod.containers.every((each) => each === pod.starting)) return undefined;
-    this.#inUse ??= union(
-      this.node.pods().flatMap((holder) => {
-        const grants = this.exclusive.grantsOf(holder);
-        return grants ? holder.containers.map(grants.of) : [];
-      }),
-    );
-    const members = intersection(taken, this.#inUse);
-    if (members.length === 0) return undefined;
-    const message =
-      `${container ? `container ${container.name}` : "the pod"} could use ${this.exclusive.noun} ` +
-      `${formatCpuList(members)}, which only another container may use, and has been moved off them`;
-    return { type: "Warning", reason: "EnforcedLate", message, pod: pod.sandbox.pod };
+  /**
+   * Pods are moved before each holder starts, which is worth an Event only if the holder was running already. It is told
+   * here, since its record may be lost. Of drift it learns from its claim's status.
+   */
+  #movedOff(pod: ClaimedPod, taken: readonly number[], container: Container | undefined, isDrift: boolean): Event[] {
+    if (taken.length === 0 || pod.containers.every((each) => each === pod.starting)) return [];
+    this.#inUse ??= this.node.pods().flatMap((holder) => {
+      const grants = holder.claims.length > 0 || holder.mayLackRecord ? this.exclusive.grantsOf(holder) : undefined;
+      return grants ? { holder, members: union(holder.containers.map(grants.of)) } : [];
+    });
+    const harmed = this.#inUse.filter(({ members }) => intersection(members, taken).length > 0);
+    const tell = (to: ClaimedPod, who: string, members: readonly number[]): Event => {
+      const shared = `${this.exclusive.noun} ${formatCpuList(intersection(members, taken))}`;
+      const message = `${who} could use ${shared} without a grant, and has been moved off them`;
+      return { type: "Warning", reason: "EnforcedLate", message, pod: to.sandbox.pod };
+    };
+    if (harmed.length === 0) return [];
+    return [
+      tell(pod, container ? `container ${container.name}` : "the pod", union(harmed.map(({ members }) => members))),
+      ...(container || isDrift ? [] : harmed.map(({ holder, members }) => tell(holder, "another pod", members))),
+    ];
   }
 }

@@ -68,11 +68,12 @@ test("a new pod is confined before its first container, which itself is not chan
 test("a pod that started while the agent was away is moved, and both it and the holder are told", async () => {
   machine.run("late");
   agent = restart();
-  expect(await statusOf()).toMatchObject({ enforced: true, repaired: true });
+  expect(await statusOf()).toMatchObject({ enforced: true });
   expect(cpusOf("late")).toBe("0-3,6-7");
   expect(machine.events[0].message).toContain("CPUs 4-5");
   expect(events()).toEqual(["EnforcedLate late", "EnforcedLate db"]);
-  expect(await statusOf()).toMatchObject({ repaired: false });
+  await agent.resync();
+  expect(events()).toEqual([]);
 });
 
 test.each([
@@ -122,6 +123,14 @@ describe("a lost record", () => {
     machine.pods.splice(machine.pods.indexOf(holder), 1);
     await agent.resync();
     expect([cpusOf("web"), cpusOf("late")]).toEqual(["0-7", "0-7"]);
+  });
+
+  test("does not keep its pod from being told of an intruder", async () => {
+    Object.assign(holder, { mayLackRecord: true });
+    machine.claims = [];
+    machine.run("late");
+    await restart().resync();
+    expect([cpusOf("late"), events()]).toEqual(["0-3,6-7", ["EnforcedLate late", "EnforcedLate db"]]);
   });
 
   test("is rebuilt with the CPUs that its pod has, even if they are now reserved", async () => {

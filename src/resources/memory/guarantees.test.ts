@@ -111,6 +111,7 @@ describe("a dedicated NUMA node", () => {
     expect(machine.events.map(({ reason, pod, message }) => `${reason} ${pod.name}: ${message}`)).toEqual([
       expect.stringMatching(/^EnforcedLate db: container proxy could use NUMA nodes 1/),
       expect.stringMatching(/^EnforcedLate web: the pod could use NUMA nodes 1/),
+      expect.stringMatching(/^EnforcedLate db: another pod could use NUMA nodes 1/),
       expect.stringMatching(/^EnforcedLate db: claim default\/db/),
     ]);
 

@@ -141,7 +141,7 @@ export class MemoryLimits {
       announce: (found) => {
         const wasShare = BigInt(found) <= sum(memoryBudgets(planned.budgets).map(({ bytes }) => bytes));
         const isLowered = wasShare && value < min(BigInt(found), planned.statedMemory ?? BigInt(found));
-        return isLowered ? this.#lowered(member, BigInt(found)) : undefined;
+        return isLowered ? [this.#lowered(member, BigInt(found))] : [];
       },
     };
   }
