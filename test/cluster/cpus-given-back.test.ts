@@ -9,7 +9,7 @@ import { enforcementEvents, killAndKeepAway, PRINT_CPUSET, waitEnforced } from "
 
 const online = readOnlineCpus("/sys");
 const core = readCores("/sys", online).at(-1).cpus;
-const [ALL, SHARED] = [online, difference(online, core)].map(formatCpuList);
+const [ALL, CORE, SHARED] = [online, core, difference(online, core)].map(formatCpuList);
 /** Longer than the period of the agent's resync. */
 const SOON = { timeout: 45_000, interval: 300 };
 const config = { cpu: { enabled: true, systemReserved: SHARED } };
@@ -28,19 +28,22 @@ async function runHolder(ns) {
   return pod;
 }
 
-test("a cpuset that a pod has made for itself is as it was after a holder has come and gone", async () => {
+test("cpusets that a pod has made for itself are as they were after a holder has come and gone", async () => {
   const ns = await freshNamespace();
   await ns.runPod("nested", { container: { securityContext: { privileged: true } } });
-  const nested = ns.inPod("nested");
-  await nested.sh(
-    `cd /sys/fs/cgroup/cpuset; mkdir own; cat cpuset.mems >own/cpuset.mems; echo ${SHARED} >own/cpuset.cpus`,
-  );
+  const inCpusets = (script) => ns.inPod("nested").sh(`cd /sys/fs/cgroup/cpuset; ${script}`);
+  const own = { shared: SHARED, granted: CORE, all: ALL };
+  const make = ([name, cpus]) =>
+    `mkdir ${name}; cat cpuset.mems >${name}/cpuset.mems; echo ${cpus} >${name}/cpuset.cpus`;
+  await inCpusets(Object.entries(own).map(make).join("; "));
+  const sets = async () =>
+    (await inCpusets("cat shared/cpuset.cpus granted/cpuset.cpus all/cpuset.cpus")).split("\n", 3);
 
   await runHolder(ns);
-  expect(await cpusOf(ns, "nested")).toBe(SHARED);
+  expect(await sets()).toEqual([SHARED, SHARED, SHARED]);
   await ns.deletePod("holder");
-  await expect.poll(() => cpusOf(ns, "nested"), SOON).toBe(ALL);
-  expect(await nested.readFile("/sys/fs/cgroup/cpuset/own/cpuset.cpus")).toBe(`${SHARED}\n`);
+  await expect.poll(sets, SOON).toEqual([SHARED, CORE, ALL]);
+  expect(await cpusOf(ns, "nested")).toBe(ALL);
 });
 
 test.each([

@@ -1,5 +1,6 @@
 // What the guarantees must not cost, with an agent that is not privileged. A rollout and a pod's start take the guest
 // long, so the tests share both, and run in order.
+import { basename, resolve } from "node:path";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { cgroupOf, memoryLimitIn } from "../cluster/enforcement/container-cgroup.ts";
 import { enforcementEvents, MIB, mainOf, waitEnforced } from "../cluster/enforcement/observations.ts";
@@ -22,21 +23,6 @@ const BURSTABLE = "/sys/fs/cgroup/kubepods.slice/kubepods-burstable.slice";
 const PARENTS = [`${BURSTABLE}/..`, BURSTABLE];
 const guarantees = { cpu: { enabled: true }, memory: { protect: true, dedicatedNumaNodes: [1] } };
 
-/**
- * A hook that changes a new container's cgroup behind systemd's back, as NVIDIA's does to let it use a GPU. Whenever
- * one property of a unit is set, systemd applies them all again: the device filter, and `pids.max` too.
- */
-const HOOK_FILE = "/run/cdi/hook.json";
-const HOOKED_PIDS = 4321;
-const HOOK_SCRIPT = `id=$(grep -oE '[0-9a-f]{64}' | head -n 1); echo ${HOOKED_PIDS} | tee ${BURSTABLE}/*/*$id.scope/pids.max`;
-const hook = { hookName: "createRuntime", path: "/bin/sh", args: ["sh", "-ec", HOOK_SCRIPT], env: ["PATH=/usr/bin"] };
-const HOOK_SPEC = {
-  cdiVersion: "0.5.0",
-  kind: "nodealloc.test/hook",
-  devices: [{ name: "pids", containerEdits: { hooks: [hook] } }],
-};
-const WITH_HOOK = { annotations: { "cdi.k8s.io/hook": "nodealloc.test/hook=pids" } };
-
 const memoryOn = (node, size) => request("heap", "memory", { size }, onNumaNode(node));
 const sized = (memory) => ({ requests: { memory }, limits: { memory } });
 
@@ -47,12 +33,20 @@ const cgroups: Record<string, string> = {};
 const scopeOf = (pod) => cgroups[pod].replace(/(?<=\.scope)\/.*/, "");
 const numbersIn = async (...files) => (await guest.sh(`cat ${files.join(" ")}`)).trim().split("\n").map(Number);
 const mebibytesIn = async (...files) => (await numbersIn(...files)).map((bytes) => bytes / MIB);
+const unitOf = (cgroup) => basename(resolve(cgroup));
+const propertyOf = async (cgroup, name) =>
+  (await guest.exec(["systemctl", "show", "--value", `--property=${name}`, unitOf(cgroup)])).trim();
 const oomKills = async () => Number(await guest.sh("sed -n 's/^oom_kill //p' /proc/vmstat"));
+
+// NVIDIA's hook gives a container its GPU behind systemd's back. Whenever one property of a unit is set, systemd applies
+// them all again, and the GPU is gone. So is a `pids.max` that was set in the same way, which is simpler to see.
+const MARK = 4321;
+const mark = (pod) => guest.sh(`echo ${MARK} >${scopeOf(pod)}/pids.max`);
+const marksOf = (...pods) => numbersIn(...pods.map((pod) => `${scopeOf(pod)}/pids.max`));
 
 beforeAll(async () => {
   probe = await buildProbe("harm-nobody");
   ns = await cluster.createNamespace();
-  await guest.writeFile(HOOK_FILE, JSON.stringify(HOOK_SPEC));
   // These two are older than the guarantees. The first never uses its large grant.
   await ns.createPod("idle", {
     claims: [claimTemplate("idle", [memoryOn(1, "1500Mi")])],
@@ -60,10 +54,10 @@ beforeAll(async () => {
   });
   await ns.createPod("plain", {
     image: probe.image,
-    metadata: WITH_HOOK,
     container: { resources: { requests: { memory: "16Mi" } } },
   });
   for (const name of ["idle", "plain"]) cgroups[name] = await cgroupOf(await ns.waitReady(name, SLOW));
+  await mark("plain");
 
   const overrides = [{ nodeSelector: { "kubernetes.io/hostname": guest.name }, ...guarantees }];
   await cluster.installAgent({ hugePageSizes: [], config: { overrides } });
@@ -71,7 +65,6 @@ beforeAll(async () => {
 
   await ns.createPod("pinned", {
     claims: [claimTemplate("pinned", [memoryOn(1, "64Mi"), request("cores", "cpu", {}, onNumaNode(1))])],
-    metadata: WITH_HOOK,
     container: { resources: { requests: { memory: "64Mi" }, limits: { cpu: "2" } } },
   });
   const main = container("main", {
@@ -89,10 +82,7 @@ beforeAll(async () => {
     cgroups[name] = await cgroupOf(await ns.waitReady(name, SLOW));
     await waitEnforced(ns, name);
   }
-  return async () => {
-    await guest.exec(["rm", HOOK_FILE]);
-    await Promise.all([ns.remove(), cluster.installAgent()]);
-  };
+  return () => Promise.all([ns.remove(), cluster.installAgent()]);
 });
 
 test("an agent that is not privileged protects a holder that already runs, as another user than root", async () => {
@@ -107,10 +97,12 @@ test("an agent that is not privileged protects a holder that already runs, as an
   await expect.poll(state, SOON).toEqual({ score: [-997], message: expect.stringContaining("; protected") });
 });
 
-const hookedValues = () => numbersIn(`${scopeOf("plain")}/pids.max`, `${scopeOf("pinned")}/pids.max`);
-
-test("what a runtime's hook has set outlasts a holder's start, in the holder and in its neighbour", async () => {
-  expect(await hookedValues()).toEqual([HOOKED_PIDS, HOOKED_PIDS]);
+test("a holder's start has systemd rewrite neither its own container's cgroup nor a neighbour's", async () => {
+  // Each property that is set on a running unit leaves a drop-in file.
+  expect({ holder: await propertyOf(scopeOf("pinned"), "DropInPaths"), neighbour: await marksOf("plain") }).toEqual({
+    holder: "",
+    neighbour: [MARK],
+  });
 });
 
 const repairsOf = async (pod) => (await enforcementEvents(ns, pod)).filter((reason) => reason === "DriftRepaired");
@@ -128,53 +120,50 @@ test("a holder's memory.min that is zeroed, on its pod or its container, is rest
   await expect.poll(repairs, SOON).toEqual([["DriftRepaired"], ["DriftRepaired"], []]);
 });
 
+test("the protection of the pods' parents, which kubelet zeroes at its start, is restored and reported", async () => {
+  const other = ns.inPod("resized", "other");
+  await other.sh("dd if=/dev/zero of=/dev/shm/used bs=1M count=48");
+  onTestFinished(() => other.sh("rm /dev/shm/used"));
+  const files = [`${BURSTABLE}/memory.low`, `${BURSTABLE}/memory.min`];
+  // All the grants, and about what is in use outside the dedicated node.
+  const protection = [1500 + 64 + 200, expect.toSatisfy((min) => min >= 32 && min <= 64)];
+  await expect.poll(() => mebibytesIn(...files), SOON).toEqual(protection);
+
+  await guest.sh(`echo 0 | tee ${files.join(" ")}`);
+  await expect.poll(() => mebibytesIn(...files), SOON).toEqual(protection);
+  await expect.poll(() => repairsOf("resized"), SOON).toContain("DriftRepaired");
+});
+
+async function limitsOfMain() {
+  const systemd = Number(await propertyOf(scopeOf("resized"), "MemoryMax")) / MIB;
+  return { kernel: await memoryLimitIn(cgroups.resized), systemd };
+}
+
 /** Lowers the limit of `other`, so that the share of `main` rises by the agent's doing alone, and has `main` use it. */
 async function growMainTo(share) {
   const patch = { spec: { containers: [{ name: "other", resources: sized(`${200 - share}Mi`) }] } };
   await ns.kubectl(["patch", "pod", "resized", "--subresource=resize", "--patch", JSON.stringify(patch)]);
   await expect.poll(limitsOfMain, SOON).toEqual({ kernel: share, systemd: share });
-  await useInMain(share - 16);
+  await ns.inPod("resized", "main").sh(`dd if=/dev/zero of=/data/used bs=1M count=${share - 16}`);
 }
 
-const useInMain = (mebibytes) => ns.inPod("resized").sh(`dd if=/dev/zero of=/data/used bs=1M count=${mebibytes}`);
-
-async function limitsOfMain() {
-  const unit = scopeOf("resized").split("/").at(-1);
-  const told = await guest.exec(["systemctl", "show", "--value", "--property=MemoryMax", unit]);
-  return { kernel: await memoryLimitIn(cgroups.resized), systemd: Number(told) / MIB };
+/** No status says when the agent has spoken to systemd, so this gives it something to put right there, and waits. */
+async function waitAgentTellsSystemd() {
+  const slice = `${scopeOf("idle")}/..`;
+  await guest.exec(["systemctl", "set-property", "--runtime", unitOf(slice), "MemoryMin=0"]);
+  await waitFor("the agent to tell systemd", async () => Number(await propertyOf(slice, "MemoryMin")) > 0, SLOW);
 }
 
-test("the protection of the pods' parents, which kubelet zeroes at its start, is restored and reported", async () => {
-  // Only what holders use outside the dedicated node has a hard protection there.
-  await useInMain(24);
-  const protection = () => mebibytesIn(`${BURSTABLE}/memory.min`, `${BURSTABLE}/memory.low`);
-  const isProtected = async () => (await protection())[0] >= 24;
-  await expect.poll(isProtected, SOON).toBe(true);
-  const [, low] = await protection();
-
-  await guest.sh(`echo 0 | tee ${BURSTABLE}/memory.min ${BURSTABLE}/memory.low`);
-  await expect.poll(isProtected, SOON).toBe(true);
-  await expect.poll(() => repairsOf("resized"), SOON).toContain("DriftRepaired");
-  expect((await protection())[1]).toBe(low);
-});
-
-test("a restart of the agent kills no container whose share has grown, and undoes no hook's work", async () => {
+test("a restart of the agent kills no container whose share has grown, and has systemd rewrite no other", async () => {
   await growMainTo(104);
-  // The repairs above may have had to tell systemd.
-  await guest.sh(`echo ${HOOKED_PIDS} | tee ${scopeOf("plain")}/pids.max ${scopeOf("pinned")}/pids.max`);
+  await mark("pinned");
   const kills = await oomKills();
 
   await guest.signalAgent("KILL");
-  const confirmed = /^nodealloc_claims\{.*state="Enforced".*\} 3$/m;
-  await waitFor(
-    "the new agent to confirm the claims",
-    async () => confirmed.test(await guest.agentGet("/metrics")),
-    SLOW,
-  );
-  expect({ kills: await oomKills(), hooked: await hookedValues() }).toEqual({
-    kills,
-    hooked: [HOOKED_PIDS, HOOKED_PIDS],
-  });
+  // After the second time, the new agent's first round is surely over.
+  await waitAgentTellsSystemd();
+  await waitAgentTellsSystemd();
+  expect({ kills: await oomKills(), marks: await marksOf("plain", "pinned") }).toEqual({ kills, marks: [MARK, MARK] });
   expect(await limitsOfMain()).toEqual({ kernel: 104, systemd: 104 });
 });
 
