@@ -2,8 +2,8 @@
 import { attempt, NodeallocError } from "../support/errors.ts";
 import { byteOrderMarkOf, decodeText } from "../support/text.ts";
 import { contentFaults } from "./content-faults.ts";
-import { foldKey } from "./go/decode.ts";
 import { JsonReader, reformatJson } from "./go/json-reader.ts";
+import { foldKey } from "./go/types.ts";
 import { encode } from "./go/write.ts";
 import { CPU_LAYOUTS } from "./layouts/cpu.ts";
 import { DRA_LAYOUTS } from "./layouts/dra.ts";
@@ -15,7 +15,6 @@ import {
   type ChecksumResult,
   type DraClaim,
   FILE_NAMES,
-  type Readable,
   type Reading,
   type State,
   type StateKind,
@@ -117,9 +116,8 @@ export class StateFile {
   }
 
   #bestOf(layouts: readonly Layout[]): Part | NodeallocError {
-    const results = [...layouts.filter(({ rare }) => !rare), ...layouts.filter(({ rare }) => rare)].map((layout) =>
-      this.open(layout),
-    );
+    const rareLast = layouts.toSorted((a, b) => Number(a.rare ?? false) - Number(b.rare ?? false));
+    const results = rareLast.map((layout) => this.open(layout));
     const decoded = results.filter((result): result is Opened => !(result instanceof NodeallocError));
     const confirmed = decoded.filter(({ stored, computed }) => stored === computed);
     const closest = closestInShape(confirmed.length > 0 ? confirmed : decoded);
@@ -158,7 +156,7 @@ function blankness(text: string): NodeallocError | undefined {
 }
 
 /** The source text of each key of the root, by folded name. */
-export type RootKeys = ReadonlyMap<string, string>;
+type RootKeys = ReadonlyMap<string, string>;
 
 /** Checks the syntax of the whole text. A root that is no object has no keys. */
 function rootKeysOf(text: string): RootKeys {
@@ -170,7 +168,7 @@ function rootKeysOf(text: string): RootKeys {
   return keys;
 }
 
-export function kindOfRoot(root: RootKeys): StateKind | undefined {
+function kindOfRoot(root: RootKeys): StateKind | undefined {
   // Kubelet wraps other checkpoints in a `data` key too, so only what is inside tells.
   const data = root.get("data") ?? "";
   const dual = root.has("datachecksum");
@@ -194,8 +192,7 @@ function kindOfRemnant(text: string): StateKind | undefined {
 }
 
 /** Says what a state file holds. With `expected`, a file of another kind is unsupported. Never throws. */
-export function readStateFile(bytes: Uint8Array): Reading;
-export function readStateFile<K extends StateKind>(bytes: Uint8Array, expected: K): Reading<StateOf<K>>;
+export function readStateFile<K extends StateKind>(bytes: Uint8Array, expected?: K): Reading<StateOf<K>>;
 export function readStateFile(bytes: Uint8Array, expected?: StateKind): Reading {
   const file = new StateFile(bytes, expected);
   if (expected && file.kind && file.kind !== expected) {
@@ -217,15 +214,14 @@ export function readingOf(file: StateFile): Reading {
   const unknownFormat = unknownFormatOf(file, part, state);
   if (unknownFormat) return { status: "unsupported", kind, cause: unknownFormat };
 
-  const legacyPart = file.legacyPart();
-  const legacy = legacyPart && compareHalves(part, legacyPart);
+  const legacy = file.legacyPart();
   const refusals = [...(file.defect ? [file.defect] : []), ...contentFaults(state)];
   const owner = kind === "network" ? "Katalyst" : "Kubelet";
   const notes = [
     ...refusals.map((reason) => `${owner} would refuse the file as it stands: ${reason}.`),
     ...checksumNotes(part),
     ...(opened.unknownKeys.size > 0 ? [`These keys are unknown, and not shown: ${unknownKeysOf(part)}.`] : []),
-    ...(legacy?.notes ?? []),
+    ...(legacy ? legacyNotes(part, legacy) : []),
   ];
   return {
     status: "readable",
@@ -233,7 +229,7 @@ export function readingOf(file: StateFile): Reading {
     generation: opened.layout.generation,
     confirmedGenerations,
     checksum,
-    ...(legacy && { legacyChecksum: legacy.legacyChecksum }),
+    ...(legacy && { legacyChecksum: legacy instanceof NodeallocError ? "mismatch" : legacy.checksum }),
     refusals,
     notes,
     state,
@@ -275,15 +271,12 @@ function checksumNotes({ checksum, opened }: Part): string[] {
   return [`The stored checksum is ${figures}. No layout confirms the content.`];
 }
 
-function compareHalves(main: Part, legacy: Part | NodeallocError): Pick<Readable, "legacyChecksum" | "notes"> {
-  if (legacy instanceof NodeallocError) {
-    const note = `The copy for kubelets before 1.37 is unreadable: ${legacy.message}.`;
-    return { legacyChecksum: "mismatch", notes: [note] };
-  }
+function legacyNotes(main: Part, legacy: Part | NodeallocError): string[] {
+  if (legacy instanceof NodeallocError) return [`The copy for kubelets before 1.37 is unreadable: ${legacy.message}.`];
   const notes = [];
   if (legacy.checksum !== "verified") notes.push("The copy for kubelets before 1.37 is not confirmed by its checksum.");
   if (!halvesAgree(main, legacy)) notes.push('The copy for kubelets before 1.37 differs from "data", which is shown.');
-  return { legacyChecksum: legacy.checksum, notes };
+  return notes;
 }
 
 /** Whether both halves say the same about everything that the older one has a place for. */

@@ -1,6 +1,6 @@
 import type { NodeallocError } from "../../support/errors.ts";
 import { JsonReader } from "./json-reader.ts";
-import { EMBEDDED, type Field, type GoType, type StructValue, UNKNOWN_KEYS, zeroOf } from "./types.ts";
+import { foldKey, type GoType, type Slot, type StructValue, UNKNOWN_KEYS, zeroOf } from "./types.ts";
 
 export interface Decoding<T> {
   readonly value: T;
@@ -20,11 +20,6 @@ export function decode<T>(text: string, type: GoType<T>, start: unknown = zeroOf
   const value = decoder.value(type, start, undefined) as T;
   decoder.json.end();
   return { value, unknownKeys: decoder.unknownKeys, absentKeys: decoder.absentKeys };
-}
-
-/** Go matches field names without regard to case, and so also takes the long s for s and the Kelvin sign for k. */
-export function foldKey(key: string): string {
-  return key.toLowerCase().replaceAll("\u017f", "s");
 }
 
 class Decoder {
@@ -75,17 +70,15 @@ class Decoder {
     return entries.size < 2 ? entries : new Map([...entries].sort(([a], [b]) => (a < b ? -1 : 1)));
   }
 
-  #struct(type: Of<"struct">, value: StructValue): StructValue {
-    const slots = slotsOf(type.fields);
+  #struct({ slots }: Of<"struct">, value: StructValue): StructValue {
     const read = new Set<Slot>();
     this.json.object((key) => {
       const slot = slots.get(foldKey(key));
       if (slot) {
         if (read.has(slot)) throw this.#repeated(key);
         read.add(slot);
-        const { field, within } = slot;
-        const owner = within.reduce((outer, name) => outer[name] as StructValue, value);
-        owner[field.name] = this.value(field.type, owner[field.name], key);
+        const owner = slot.within.reduce((outer, name) => outer[name] as StructValue, value);
+        owner[slot.name] = this.value(slot.type, owner[slot.name], key);
         return;
       }
       const source = this.json.source();
@@ -93,7 +86,7 @@ class Decoder {
       this.unknownKeys.set(key, this.unknownKeys.get(key) || !EMPTY_VALUE.test(source));
     });
     if (read.size === slots.size) return value;
-    for (const slot of slots.values()) if (!read.has(slot) && !slot.field.omitEmpty) this.absentKeys++;
+    for (const slot of slots.values()) if (!read.has(slot) && !slot.omitEmpty) this.absentKeys++;
     return value;
   }
 
@@ -104,29 +97,6 @@ class Decoder {
   #throwWrongType(subject: string, source: string, type: GoType): never {
     throw this.json.error("damaged", `${shorten(subject)} is ${shorten(source)}, which is not a valid ${type.label}`);
   }
-}
-
-/** A field, and the embedded structs that lead to it. */
-interface Slot {
-  readonly field: Field;
-  readonly within: readonly string[];
-}
-
-const knownSlots = new WeakMap<readonly Field[], ReadonlyMap<string, Slot>>();
-
-/** By folded key. */
-function slotsOf(fields: readonly Field[]): ReadonlyMap<string, Slot> {
-  const known = knownSlots.get(fields);
-  if (known) return known;
-  const flatten = (level: readonly Field[], within: readonly string[]): [string, Slot][] =>
-    level.flatMap((field) =>
-      field.key === EMBEDDED && field.type.kind === "struct"
-        ? flatten(field.type.fields, [...within, field.name])
-        : [[foldKey(field.key), { field, within }]],
-    );
-  const slots = new Map(flatten(fields, []));
-  knownSlots.set(fields, slots);
-  return slots;
 }
 
 function integerOf(source: string, type: GoType): bigint | undefined {

@@ -8,12 +8,17 @@ export interface Field {
   readonly type: GoType;
 }
 
+/** Where a JSON key's value goes: a field, and the embedded structs that lead to it. */
+export interface Slot extends Field {
+  readonly within: readonly string[];
+}
+
 export type Shape =
   | { readonly kind: "string" | "bool" }
   | { readonly kind: "integer"; readonly min: bigint; readonly max: bigint }
   | { readonly kind: "slice" | "pointer"; readonly element: GoType }
   | { readonly kind: "map"; readonly key: GoType; readonly element: GoType }
-  | { readonly kind: "struct"; readonly fields: readonly Field[] }
+  | { readonly kind: "struct"; readonly fields: readonly Field[]; readonly slots: ReadonlyMap<string, Slot> }
   | ({ readonly kind: "custom" } & Marshaller<unknown>);
 
 /** A type with JSON methods of its own. */
@@ -83,7 +88,17 @@ export function struct<const F extends FieldTable>(label: string, table: F): GoT
     omitEmpty: key.endsWith("?"),
     type,
   }));
-  return { kind: "struct", label, fields };
+  const slots = fields.flatMap((field): Slot[] =>
+    field.key === EMBEDDED && field.type.kind === "struct"
+      ? [...field.type.slots.values()].map((inner) => ({ ...inner, within: [field.name, ...inner.within] }))
+      : [{ ...field, within: [] }],
+  );
+  return { kind: "struct", label, fields, slots: new Map(slots.map((slot) => [foldKey(slot.key), slot])) };
+}
+
+/** Go matches field names without regard to case, and so also takes the long s for s and the Kelvin sign for k. */
+export function foldKey(key: string): string {
+  return key.toLowerCase().replaceAll("\u017f", "s");
 }
 
 export const emptyStruct = struct("struct {}", {});

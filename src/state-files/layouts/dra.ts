@@ -136,7 +136,7 @@ function bare<C>(generation: string, claim: GoType<C>, viewOf: (claim: C) => Dra
     { Version: "v1" },
   );
   const contentOf = (Entries: readonly unknown[]): unknown => ({ Version: "v1", Entries, Checksum: 0n });
-  return Object.assign(layout, { claim, claimsOf, contentOf });
+  return { ...layout, claim, claimsOf, contentOf };
 }
 
 function enveloped<C extends Viewable>(generation: string, claim: GoType<C>): DraLayout {
@@ -152,7 +152,7 @@ function enveloped<C extends Viewable>(generation: string, claim: GoType<C>): Dr
     view: (root) => ({ kind: "dra", claims: claimsOf(root).map(viewClaim) }),
   });
   const contentOf = (List: readonly unknown[]): unknown => ({ Kind: "DRACheckpoint", APIVersion: API_VERSION, List });
-  return Object.assign(layout, { claim, claimsOf, contentOf });
+  return { ...layout, claim, claimsOf, contentOf };
 }
 
 type Viewable = Decoded<typeof claim131>;

@@ -28,12 +28,7 @@ export interface Opened<T = unknown> extends Decoding<T> {
   readonly computed: bigint;
 }
 
-interface Table<T> {
-  readonly generation: string;
-  readonly rare?: boolean;
-  readonly content: GoType<T>;
-  readonly view: (content: NoInfer<T>) => State;
-}
+type Table<T> = Pick<Layout<T>, "generation" | "rare" | "content"> & { readonly view: (content: NoInfer<T>) => State };
 
 export const checksumField = ["checksum", named("checksum.Checksum", uint64)] as const;
 
@@ -48,60 +43,63 @@ function preparedRoot(type: GoType, preset: object = {}): StructValue {
 }
 
 export function structLayout<T extends { Checksum: bigint }>(table: Table<T>, preset?: Partial<T>): Layout<T> {
-  const layout: Layout<T> = {
+  return {
     ...table,
     wrapping: "struct",
     open(text) {
       const decoding = decode(text, table.content, preparedRoot(table.content, preset));
-      const computed = structChecksum(table.content, { ...decoding.value, Checksum: 0n });
-      return { ...decoding, layout, stored: decoding.value.Checksum, computed };
+      // Kubelet hashes the struct through a pointer, with its own checksum field at 0.
+      const computed = spewChecksum(pointer(table.content), { ...decoding.value, Checksum: 0n });
+      return { ...decoding, layout: this, stored: decoding.value.Checksum, computed };
     },
     write(content) {
       // Hashing what will be read back avoids any confusion of nil with empty.
-      const { computed } = layout.open(encode(table.content, { ...content, Checksum: 0n }));
+      const { computed } = this.open(encode(table.content, { ...content, Checksum: 0n }));
       return encode(table.content, { ...content, Checksum: computed });
     },
   };
-  return layout;
 }
 
 const envelope = struct("state.Checkpoint", { Data: ["Data", string], Checksum: ["Checksum", uint32] });
 
 export function envelopeLayout<T>(table: Table<T>): Layout<T> {
-  const layout: Layout<T> = {
+  return {
     ...table,
     wrapping: "envelope",
     open(text) {
       const { Data, Checksum } = decode(text, envelope).value;
-      return { ...decodeInner("Data", Data, table.content), layout, stored: Checksum, computed: crcChecksum(Data) };
+      return {
+        ...decodeInner("Data", Data, table.content),
+        layout: this,
+        stored: Checksum,
+        computed: crcChecksum(Data),
+      };
     },
     write(content) {
       const Data = encode(table.content, content);
       return encode(envelope, { Data, Checksum: crcChecksum(Data) });
     },
   };
-  return layout;
 }
 
 const dualKeys = struct("", { Data: ["data", string], DataChecksum: ["dataChecksum", uint64] });
 
 export function dualLayout<T, L>(table: Table<T>, legacy: Layout<L>): Layout<T> {
-  const layout: Layout<T> = {
+  return {
     ...table,
     wrapping: "dual",
     legacy,
     open(text) {
       const { Data, DataChecksum } = decode(text, dualKeys).value;
       const decoding = decodeInner("data", Data, table.content);
-      return { ...decoding, layout, stored: DataChecksum, computed: stringChecksum(Data) };
+      return { ...decoding, layout: this, stored: DataChecksum, computed: spewChecksum(string, Data) };
     },
     write(content) {
       const data = encode(table.content, content);
       const copy = legacy.write(convert(data, legacy.content).value);
-      return `${copy.slice(0, -1)},"data":${quote(data)},"dataChecksum":${stringChecksum(data)}}`;
+      return `${copy.slice(0, -1)},"data":${quote(data)},"dataChecksum":${spewChecksum(string, data)}}`;
     },
   };
-  return layout;
 }
 
 /** Reads JSON as another generation's type. `lost` names the keys that held something and have no place there. */
@@ -118,23 +116,14 @@ function decodeInner<T>(key: string, text: string, type: GoType<T>): Decoding<T>
   throw new NodeallocError(decoding.code, `inside "${key}", ${decoding.message}`, { cause: decoding });
 }
 
-/** Of a struct whose own checksum field is 0. Kubelet hashes it through a pointer. */
-function structChecksum<T>(type: GoType<T>, value: T): bigint {
-  return fnv1a(dump(pointer(type), value));
-}
-
-/** Of the `data` of the CPU and memory files from 1.37 on. */
-function stringChecksum(text: string): bigint {
-  return fnv1a(dump(string, text));
-}
-
 /** Of the `Data` of the DRA file from 1.32 on. */
 function crcChecksum(text: string): bigint {
   return BigInt(crc32(text));
 }
 
-function fnv1a(text: string): bigint {
+/** Of every other file: FNV-1a over the value as go-spew prints it. */
+function spewChecksum<T>(type: GoType<T>, value: T): bigint {
   let hash = 2166136261;
-  for (const byte of Buffer.from(text)) hash = Math.imul(hash ^ byte, 16777619);
+  for (const byte of Buffer.from(dump(type, value))) hash = Math.imul(hash ^ byte, 16777619);
   return BigInt(hash >>> 0);
 }
