@@ -4,14 +4,14 @@ import { qualifiedName } from "../../support/names.ts";
 import { formatQuantity } from "../../support/quantity.ts";
 import { openInput } from "./input.ts";
 import { inspectRecords } from "./records.ts";
-import { facts, headingJsonOf, headingOf, type Report, section, table } from "./report.ts";
+import { facts, headingOf, type Report, section, table } from "./report.ts";
 
 /** Shows the content even when the checksum is wrong, since that is when it is needed; the exit status then is 1. */
 export async function inspect(path: string): Promise<Report> {
   const input = await openInput(path);
   if (input.type === "records") return inspectRecords(input);
   const reading = readingOf(input.file);
-  const [json, lines] = [headingJsonOf(path, reading), headingOf(path, reading)];
+  const { json, lines } = headingOf(path, reading);
   if (reading.status !== "readable") return { good: false, json, lines };
   return {
     good: reading.checksum !== "mismatch",

@@ -2,16 +2,10 @@ import { extendDraFile, generationToWrite, writeDraFile } from "../../state-file
 import { readStateFile, type StateFile } from "../../state-files/read.ts";
 import type { DraClaim } from "../../state-files/reading.ts";
 import { readCdiSpecs } from "../../state-files/repair/cdi-match.ts";
-import {
-  type Change,
-  changesBetween,
-  type Plan,
-  planRepair,
-  type RepairRequest,
-} from "../../state-files/repair/plan.ts";
+import { type Change, changesBetween, planRepair, type Rewrite } from "../../state-files/repair/plan.ts";
 import { type LeftOut, rebuildClaims, survivingClaims, type UsedClaim } from "../../state-files/repair/rebuild.ts";
 import { replaceStateFile } from "../../state-files/repair/replace-file.ts";
-import { judge, type VerifyResult } from "../../state-files/verify/verify.ts";
+import { judge, type Target, type VerifyResult } from "../../state-files/verify/verify.ts";
 import { invalid, NodeallocError } from "../../support/errors.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { WrongCall } from "../shared/run-program.ts";
@@ -30,11 +24,8 @@ export interface RepairFlags extends VerifyFlags {
   readonly commonCdiId?: readonly string[];
 }
 
-interface Repair {
-  /** The new file. Absent if the old one needs no change. */
-  readonly text?: string;
-  readonly steps?: readonly string[];
-  readonly lost?: readonly string[];
+/** Without `text`, the old file needs no change. */
+interface Repair extends Partial<Rewrite> {
   readonly leftOut?: readonly LeftOut[];
   readonly abandoned?: readonly string[];
 }
@@ -52,11 +43,10 @@ export async function repair(path: string, flags: RepairFlags): Promise<Report> 
   if (input.type === "records") return repairRecords(input, flags.write ?? false);
   if (flags.write && !input.replaceable) throw new WrongCall("--write needs a regular file, not a pipe");
   if (flags.rebuild && input.file.kind !== "dra") throw new WrongCall("--rebuild is for dra_manager_state only");
-  const { acceptLoss, acceptUnverified } = flags;
-  const request = { ...targetOf(flags, input.file.kind), acceptLoss, acceptUnverified };
-  const verified = judge(input.file, request);
-  const outcome = await carryOut(input, verified, request, flags);
-  const before = diagnosis(path, verified, request);
+  const target = targetOf(flags, input.file.kind);
+  const verified = judge(input.file, target);
+  const outcome = await carryOut(input, verified, target, flags);
+  const before = diagnosis(path, verified, target);
   const good = outcome.outcome === "healthy" || outcome.outcome === "repaired";
   return { good, json: { ...before.json, good, ...outcome }, lines: [...before.lines, ...outcomeLines(outcome)] };
 }
@@ -64,16 +54,18 @@ export async function repair(path: string, flags: RepairFlags): Promise<Report> 
 async function carryOut(
   input: FileInput,
   verified: VerifyResult,
-  request: RepairRequest,
+  target: Target,
   flags: RepairFlags,
 ): Promise<Outcome> {
   let shown: Omit<Outcome, "outcome"> = {};
   try {
     // In a rebuild, unverified entries are checked one by one instead of being signed as a whole.
-    const plan = planRepair(input.file, verified, flags.rebuild ? { ...request, acceptUnverified: false } : request);
-    if (plan.outcome === "refused") return { outcome: "refused", reason: plan.reason };
-    const needsRebuild = plan.outcome === "rebuild" || flags.rebuild;
-    const { text, ...repair } = needsRebuild ? await rebuild(input.file, plan, request, flags) : repairIn(plan);
+    const acceptUnverified = flags.acceptUnverified && !flags.rebuild;
+    const plan = planRepair(input.file, verified, { ...target, acceptLoss: flags.acceptLoss, acceptUnverified });
+    const planned = typeof plan === "string" ? {} : plan;
+    const isIntact = plan !== "rebuild";
+    const { text, ...repair }: Repair =
+      isIntact && !flags.rebuild ? planned : await rebuild(input.file, planned, isIntact, flags);
     if (text === undefined) return { outcome: "healthy", ...repair };
     shown = { ...repair, changes: changesBetween(input.file.text, text) };
     if (!flags.write) return { outcome: "repairable", ...shown };
@@ -82,10 +74,6 @@ async function carryOut(
     if (!(error instanceof NodeallocError)) throw error;
     return { outcome: "refused", reason: error.message, ...shown };
   }
-}
-
-function repairIn(plan: Plan): Repair {
-  return plan.outcome === "repair" ? { text: plan.text, steps: plan.steps, lost: plan.lost } : {};
 }
 
 function outcomeLines({ outcome, reason, steps = [], changes = [], backup, ...gaps }: Outcome): string[] {
@@ -121,19 +109,11 @@ function outcomeLines({ outcome, reason, steps = [], changes = [], backup, ...ga
 const DEFAULT_CDI_DIRS = ["/etc/cdi", "/var/run/cdi"];
 
 /** Makes `dra_manager_state` again from the API server and the CDI files. Entries that a checksum confirms stay. */
-export async function rebuild(
-  file: StateFile,
-  plan: Plan,
-  request: RepairRequest,
-  flags: RepairFlags,
-): Promise<Repair> {
-  const minor = request.kubelet?.minor;
-  const repaired = repairIn(plan);
-  const isIntact = plan.outcome !== "rebuild";
+async function rebuild(file: StateFile, repaired: Repair, isIntact: boolean, flags: RepairFlags): Promise<Repair> {
+  const minor = flags.kubeletVersion;
   const base = isIntact ? (repaired.text ?? file.text) : writeDraFile([], generationToWrite(file, minor));
   if (!flags.nodeName) {
-    const reason = "it has to be rebuilt from the API server and the CDI files: add --node-name and --kubeconfig";
-    throw invalid(reason);
+    throw invalid("it has to be rebuilt from the API server and the CDI files: add --node-name and --kubeconfig");
   }
   const reading = readStateFile(Buffer.from(base), "dra");
   if (reading.status !== "readable") throw new NodeallocError("damaged", reading.cause);
@@ -147,7 +127,7 @@ export async function rebuild(
     specs: await readCdiSpecs(flags.cdiDir ?? DEFAULT_CDI_DIRS),
     commonIds: flags.commonCdiId ?? [],
     surviving: isIntact ? [] : survivingClaims(file.text),
-    trustSurviving: request.acceptUnverified ?? false,
+    trustSurviving: flags.acceptUnverified ?? false,
   });
   const accounted = new Set([...kept.map(({ uid }) => uid), ...used.map(({ allocation }) => allocation?.uid)]);
   const gaps = { leftOut, abandoned: abandoned.filter((uid) => !accounted.has(uid)) };

@@ -36,24 +36,19 @@ const CHECKSUM_WORDS: Record<ChecksumResult, string> = {
   unverifiable: "NOT VERIFIED (0 or absent)",
 };
 
-/** The lines with which all three commands say what a file is. */
-export function headingOf(path: string, reading: Reading): string[] {
+/** How all three commands say what a file is. */
+export function headingOf(path: string, reading: Reading): Omit<Report, "good"> {
   const what = facts(["File", path], ["Kind", reading.kind ? FILE_NAMES[reading.kind] : "unknown"]);
-  if (reading.status !== "readable") return [...what, ...facts(["Content", `${reading.status}: ${reading.cause}`])];
-  const { generation, confirmedGenerations, checksum, legacyChecksum } = reading;
-  return [
-    ...what,
-    ...facts(
-      ["Generation", checksum === "verified" ? confirmedGenerations.join(" or ") : `${generation}, by its shape`],
-      ["Checksum", CHECKSUM_WORDS[checksum]],
-      ["Older copy", legacyChecksum && CHECKSUM_WORDS[legacyChecksum]],
-    ),
-  ];
-}
-
-/** The same for JSON. */
-export function headingJsonOf(path: string, reading: Reading): object {
-  if (reading.status !== "readable") return { path, ...reading, kind: reading.kind ?? "unknown" };
+  if (reading.status !== "readable") {
+    const lines = [...what, ...facts(["Content", `${reading.status}: ${reading.cause}`])];
+    return { json: { path, ...reading, kind: reading.kind ?? "unknown" }, lines };
+  }
   const { state: _state, notes: _notes, refusals: _refusals, ...heading } = reading;
-  return { path, ...heading };
+  const { generation, confirmedGenerations, checksum, legacyChecksum } = heading;
+  const details = facts(
+    ["Generation", checksum === "verified" ? confirmedGenerations.join(" or ") : `${generation}, by its shape`],
+    ["Checksum", CHECKSUM_WORDS[checksum]],
+    ["Older copy", legacyChecksum && CHECKSUM_WORDS[legacyChecksum]],
+  );
+  return { json: { path, ...heading }, lines: [...what, ...details] };
 }

@@ -10,7 +10,7 @@ import { messageOf } from "../../support/errors.ts";
 import { WrongCall } from "../shared/run-program.ts";
 import { openInput } from "./input.ts";
 import { verifyRecords } from "./records.ts";
-import { facts, headingJsonOf, headingOf, type Report, section, withVerdict } from "./report.ts";
+import { facts, headingOf, type Report, section, withVerdict } from "./report.ts";
 
 export interface VerifyFlags {
   /** The minor version. */
@@ -38,13 +38,14 @@ export function diagnosis(path: string, verified: VerifyResult, { kubelet }: Tar
   const load = loads === undefined ? "may or may not load it" : loads ? "would load it" : "would NOT load it";
   const machine = fitsMachine ? "fits" : "does NOT fit";
   const verdict = { good, kubeletVersion: version, loads, fitsMachine, loadedBy, problems, notes };
+  const heading = headingOf(path, reading);
   // The heading gives the cause of an unreadable file.
   const unsaid = problems.filter((each) => reading.status === "readable" || each !== reading.cause);
   return {
     good,
-    json: { ...headingJsonOf(path, reading), ...verdict },
+    json: { ...heading.json, ...verdict },
     lines: [
-      ...headingOf(path, reading),
+      ...heading.lines,
       ...facts(
         ["Loaded by", loadedBy && (loadedBy.length > 0 ? `kubelet ${loadedBy.join(", ")}` : "NO kubelet release")],
         ["Kubelet", version && `${version} ${load}`],

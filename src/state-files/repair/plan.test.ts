@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { attempt, NodeallocError } from "../../support/errors.ts";
 import { readStateFile, StateFile } from "../read.ts";
 import { sampleDraFile, signedFile } from "../testing/sample-files.ts";
 import { judge } from "../verify/verify.ts";
@@ -12,7 +13,9 @@ const refused = (text) => ({ outcome: "refused", reason: expect.stringContaining
 
 function plan(text, request = {}) {
   const file = new StateFile(Buffer.from(text));
-  return planRepair(file, judge(file, request), request);
+  const planned = attempt(() => planRepair(file, judge(file, request), request));
+  if (planned instanceof NodeallocError) return { outcome: "refused", reason: planned.message };
+  return typeof planned === "string" ? { outcome: planned } : { outcome: "repair", ...planned };
 }
 
 /** Sizes are in MiB. Each node has 100 of huge pages, and 50 reserved for the system. */

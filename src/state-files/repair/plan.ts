@@ -16,21 +16,19 @@ export interface RepairRequest extends Target {
   readonly acceptUnverified?: boolean;
 }
 
-export type Plan =
-  | { readonly outcome: "healthy" }
-  | ({ readonly outcome: "repair"; readonly text: string } & Pick<Draft, "steps" | "lost">)
-  /** A DRA file whose content cannot be used. See `rebuildClaims`. */
-  | { readonly outcome: "rebuild" }
-  | { readonly outcome: "refused"; readonly reason: string };
+/** A file's new text, and what the user is told of it. */
+export interface Rewrite extends Pick<Draft, "steps" | "lost"> {
+  readonly text: string;
+}
 
-/** Works out the least change after which the file is good for the target. The result is checked as any file is. */
+/** `rebuild` is for a DRA file whose content cannot be used. See `rebuildClaims`. */
+export type Plan = Rewrite | "healthy" | "rebuild";
+
+/** Works out the least change that makes the file good for the target, checked as any file is. Throws to refuse. */
 export function planRepair(file: StateFile, verified: VerifyResult, request: RepairRequest): Plan {
-  if (isHealthy(file, verified, request)) return { outcome: "healthy" };
-  const plan = attempt((): Plan => {
-    const source = chooseSource(file, verified, request);
-    return source ? repair(file, withPolicy(source, request.policy), request) : { outcome: "rebuild" };
-  });
-  return plan instanceof NodeallocError ? { outcome: "refused", reason: plan.message } : plan;
+  if (isHealthy(file, verified, request)) return "healthy";
+  const source = chooseSource(file, verified, request);
+  return source ? repair(file, withPolicy(source, request.policy), request) : "rebuild";
 }
 
 function isHealthy(file: StateFile, { problems, reading }: VerifyResult, { kubelet }: Target): boolean {
@@ -87,7 +85,7 @@ function draftOf({ layout, value }: Opened, steps: string[] = [], lost: string[]
   return { layout, content: value, steps, lost };
 }
 
-function repair(file: StateFile, source: Draft, request: RepairRequest): Plan {
+function repair(file: StateFile, source: Draft, request: RepairRequest): Rewrite {
   const attempts = candidateLayouts(file, source.layout, request).map((layout) => {
     const withCpuSets = withCpuSetsFor(inLayout(source, layout), request.cpus);
     const draft = withTablesFor(withGroupsJoined(withCpuSets), request.machine);
@@ -109,7 +107,7 @@ function repair(file: StateFile, source: Draft, request: RepairRequest): Plan {
   }
   const steps = [...(file.defect ? ["write it as kubelet does: compact UTF-8"] : []), ...best.steps];
   if (steps.length === 0) steps.push("write the copy for older kubelets anew");
-  return { outcome: "repair", text: best.text, steps, lost: best.lost };
+  return { text: best.text, steps, lost: best.lost };
 }
 
 /** The file's own layout first, so that a conversion is made only when it is needed. */
