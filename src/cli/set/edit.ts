@@ -199,7 +199,6 @@ function convert(flag: AmountFlag, annotated: string): string {
   try {
     return flag.parse(annotated.trim()).text;
   } catch (cause) {
-    const message = `cannot convert the annotation ${flag.annotation}: ${messageOf(cause)}`;
-    throw invalid(message, { cause });
+    throw invalid(`cannot convert the annotation ${flag.annotation}: ${messageOf(cause)}`, { cause });
   }
 }

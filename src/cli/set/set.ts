@@ -8,7 +8,7 @@ import { connect } from "../cluster/access.ts";
 import { ClusterFacts } from "../cluster/facts.ts";
 import type { ClusterFlags } from "../cluster/flags.ts";
 import { kindAmong, notFound, workloadPath } from "../cluster/workload-kinds.ts";
-import { print, remark, sentence } from "../shared/output.ts";
+import { print, remark, renderYaml, sentence } from "../shared/output.ts";
 import { FIELD_MANAGER, isTemplateOf } from "./claim-template.ts";
 import { type Change, type Edit, editWorkload } from "./edit.ts";
 import { canAlign, checkClaim, readSupply } from "./feasibility.ts";
@@ -151,16 +151,12 @@ function printResult(
   edits: readonly Edit[],
   { output, local, dryRun = "none" }: SetFlags,
 ): void {
-  const items = objects.map(({ metadata, ...object }) => {
+  const items = objects.map(({ apiVersion, kind, metadata, ...rest }) => {
     const { managedFields: _, ...kept }: Record<string, unknown> = metadata ?? {};
-    const { apiVersion, kind, ...rest } = object;
     return { apiVersion, kind, ...(metadata && { metadata: kept }), ...rest };
   });
   if (output === "yaml") {
-    for (const [at, item] of items.entries()) {
-      if (at > 0) process.stdout.write("---\n");
-      print(output, item, String);
-    }
+    process.stdout.write(items.map((item) => `${renderYaml(item)}\n`).join("---\n"));
     return;
   }
   const suffix = local

@@ -47,9 +47,7 @@ export function readSettings({ metadata }: PodTemplate): Settings {
     }
     return settings;
   } catch (cause) {
-    throw invalid(`cannot read the pod's annotation ${ANNOTATION}: ${messageOf(cause)}`, {
-      cause,
-    });
+    throw invalid(`cannot read the pod's annotation ${ANNOTATION}: ${messageOf(cause)}`, { cause });
   }
 }
 
