@@ -1,6 +1,6 @@
-import { readFileSync } from "node:fs";
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type Reporter, type TestSpecification } from "vitest/node";
+import { changesValues } from "./test/harness/test-files.ts";
 
 // These files share one cluster or the machine's two cores, so they run in turn.
 const inTurn = (groupOrder: number, timeoutMs: number) => ({
@@ -35,8 +35,7 @@ const errorsAtOnce: Reporter = {
 /** Each change of the chart's values is a rollout, so the files that keep the defaults run back to back. */
 class DefaultValuesFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
-    const rank = ({ moduleId }: TestSpecification): number =>
-      Number(/installAgent\([^)]|uninstallAgent|runChaos/.test(readFileSync(moduleId, "utf8")));
+    const rank = ({ moduleId }: TestSpecification): number => Number(changesValues(moduleId));
     return (await super.sort(files)).sort((a, b) => a.project.name.localeCompare(b.project.name) || rank(a) - rank(b));
   }
 }
@@ -59,18 +58,18 @@ export default defineConfig({
       { name: "e2e", ...usual("e2e"), ...inTurn(2, 240_000), globalSetup: "test/e2e/global-setup.ts" },
       { name: "cluster", ...usual("cluster"), ...onCluster },
       { name: "cluster-long", ...long("cluster"), ...onCluster },
-      { name: "guest", ...usual("guest"), ...onGuest(4, "runc") },
-      { name: "guest-long", include: underRunc, ...onGuest(4, "runc") },
+      { name: "guest", ...usual("guest"), ...onGuest(5, "runc") },
+      { name: "guest-long", include: underRunc, ...onGuest(5, "runc") },
       {
         name: "guest-crun-long",
         include: ["test/guest/*.test.ts", "test/cluster/memory.long.test.ts"],
         exclude: underRunc,
-        ...onGuest(5, "crun"),
+        ...onGuest(4, "crun"),
       },
       // For a runtime that node-a cannot run.
       {
         name: "runtime",
-        include: ["test/cluster/{bandwidth,enforcement-fail-closed,enforcement-refusals}.test.ts"],
+        include: ["test/cluster/{bandwidth,enforcement-fail-closed,enforcement-nri-off,enforcement-refusals}.test.ts"],
         ...onGuest(6, "crun"),
       },
     ].map((test) => ({ test })),

@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { createInterface } from "node:readline";
 import { InvalidArgumentError } from "commander";
 import { messageOf } from "../src/support/errors.ts";
 import { repositoryPath } from "../test/harness/layout.ts";
@@ -12,13 +13,15 @@ export async function runScript(script: () => Promise<number>): Promise<void> {
   });
 }
 
-/** Returns the exit code. */
-export async function runVitest(args: readonly string[], env?: NodeJS.ProcessEnv): Promise<number> {
+/** Returns the exit code. A prefix goes before each line of the output, to tell it from that of other runs. */
+export async function runVitest(args: readonly string[], env?: NodeJS.ProcessEnv, prefix?: string): Promise<number> {
   const vitest = spawn(process.execPath, [repositoryPath("node_modules/vitest/vitest.mjs"), "run", ...args], {
     cwd: repositoryPath("."),
     env: { ...process.env, ...env },
-    stdio: "inherit",
+    stdio: prefix ? ["ignore", "pipe", "pipe"] : "inherit",
   });
+  if (vitest.stdout) createInterface(vitest.stdout).on("line", (line) => console.log(prefix + line));
+  if (vitest.stderr) createInterface(vitest.stderr).on("line", (line) => console.error(prefix + line));
   const [code] = await once(vitest, "exit");
   return code ?? 1;
 }

@@ -86,7 +86,10 @@ test("after containerd restarts, new pods are limited, and drift in old ones is 
   const claimsOf = (pod) => [claimTemplate("mem", [MEMORY]), claim(`${pod}-net`, [BANDWIDTH])];
   const old = await ns.runPod("old", { claims: claimsOf("old") });
   await waitEnforced(ns, "old");
-  const slices = async () => (await cluster.list("ResourceSlice")).map(({ metadata }) => metadata.uid).sort();
+  const slices = async () =>
+    (await cluster.list("ResourceSlice", { fieldSelector: "spec.nodeName=node-a" }))
+      .map(({ metadata }) => metadata.uid)
+      .sort();
   const [agent, slicesBefore] = [await cluster.node.agentPid(), await slices()];
 
   await cluster.node.runtime.restart();

@@ -17,6 +17,19 @@ export function agentValues(image: object, values: KubeObject): KubeObject {
   };
 }
 
+const isReady = (pod: KubeObject): boolean =>
+  !pod.metadata.deletionTimestamp && condition(pod, "Ready")?.status === "True";
+
+/** Waits until this node has one agent's pod, and that is Ready. */
+export async function waitForAgentOn(namespace: TestNamespace, node: string): Promise<void> {
+  const selectors = { labelSelector: "app.kubernetes.io/component=agent", fieldSelector: `spec.nodeName=${node}` };
+  const runsAlone = async (): Promise<boolean> => {
+    const pods = await namespace.list("Pod", selectors);
+    return pods.length === 1 && pods.every(isReady);
+  };
+  await waitFor(`the agent on ${node} to be Ready`, runsAlone, { timeoutMs: 300_000 });
+}
+
 /** Waits until the DaemonSets have rolled out and their old pods have gone. */
 export async function waitForAgent(namespace: TestNamespace): Promise<void> {
   const rolledOut = async (): Promise<boolean> => {
@@ -28,8 +41,6 @@ export async function waitForAgent(namespace: TestNamespace): Promise<void> {
     const isCurrent = ({ metadata, status }: KubeObject): boolean =>
       status.observedGeneration === metadata.generation &&
       (status.updatedNumberScheduled ?? 0) === status.desiredNumberScheduled;
-    const isReady = (pod: KubeObject): boolean =>
-      !pod.metadata.deletionTimestamp && condition(pod, "Ready")?.status === "True";
     if (wanted > 0 && sets.every(isCurrent) && pods.length === wanted && pods.every(isReady)) return true;
     throw new Error(`its pods are ${JSON.stringify(pods.map(({ status }) => status.containerStatuses ?? status))}`);
   };

@@ -1,3 +1,5 @@
+import { AGENT_NAMESPACE, waitForAgentOn } from "./agent.ts";
+import type { KubeObject } from "./api.ts";
 import { type AgentImage, ClusterClient } from "./cluster-client.ts";
 import { type Component, controlPlane } from "./control-plane.ts";
 import type { Daemon } from "./daemon.ts";
@@ -21,7 +23,11 @@ export class Cluster extends ClusterClient {
   readonly controllerManager: Component;
   readonly scheduler: Component;
 
-  constructor(readonly handle: ClusterHandle) {
+  /** With `onlyNode` it leaves the other node, and the chart, to the tests that run there at the same time. */
+  constructor(
+    readonly handle: ClusterHandle,
+    readonly onlyNode?: string,
+  ) {
     const { kubeconfig, binDir, runDir } = handle;
     super({ kubeconfig, path: searchPath(binDir), scratchDir: runDir, nodeName: NODE_A.name });
     this.runDir = handle.runDir;
@@ -43,7 +49,23 @@ export class Cluster extends ClusterClient {
 
   /** The nodes that are up. */
   async nodes(): Promise<TestNode[]> {
-    return this.guest.powered ? [this.node, this.guest] : [this.node];
+    const up = this.guest.powered ? [this.node, this.guest] : [this.node];
+    return up.filter(({ name }) => name === (this.onlyNode ?? name));
+  }
+
+  override async installAgent(values: KubeObject = {}, { wait = true } = {}): Promise<void> {
+    if (!this.onlyNode) return super.installAgent(values, { wait });
+    if (Object.keys(values).length > 0) {
+      throw new Error(
+        "this file runs beside the other node's tests, so it must keep the chart's values: see scripts/test.ts",
+      );
+    }
+    if (wait) await this.waitForAgent();
+  }
+
+  override async waitForAgent(): Promise<void> {
+    if (!this.onlyNode) return super.waitForAgent();
+    for (const { name } of await this.nodes()) await waitForAgentOn(this.namespace(AGENT_NAMESPACE), name);
   }
 
   /** Loads the workload image with more files on every node, and returns its name. Libraries come along. */

@@ -47,6 +47,11 @@ export const FEATURE_GATES: Readonly<Record<string, boolean>> = {
   ResourceHealthStatus: true,
 };
 
+/** Holds the `ClusterHandle` as JSON. */
+export const CLUSTER_VARIABLE = "NODEALLOC_TEST_CLUSTER";
+/** Names the one node that a run of vitest may touch, while another run has the other. */
+export const ONLY_NODE_VARIABLE = "NODEALLOC_TEST_ONLY_NODE";
+
 /** All that another process needs to use a running cluster. */
 export interface ClusterHandle {
   readonly kubeconfig: string;

@@ -1,10 +1,10 @@
 import { join } from "node:path";
-import { cluster, repositoryPath, run, type TestNamespace, waitFor } from "../harness/index.ts";
+import { cluster, repositoryPath, run, type TestNamespace, testNode, waitFor } from "../harness/index.ts";
 
 /** Compiles probe.c. The program is static, so it also runs on a node. */
 export async function buildProbe(name: string): Promise<{ program: string; image: string }> {
   // The guest caches the host's files, so each test file has a path of its own.
-  const program = join(cluster.runDir, `memory-probe-${name}`);
+  const program = join(cluster.runDir, `memory-probe-${testNode.name}-${name}`);
   const source = repositoryPath("test/memory-probe/probe.c");
   await run(["gcc", "-static", "-O2", "-Wall", "-Wextra", "-Werror", "-o", program, source]);
   return { program, image: await cluster.workloadImage({ "/usr/bin/memory-probe": program }) };

@@ -22,7 +22,8 @@ export async function memoryLimitOf(ns: TestNamespace, pod: string): Promise<num
   return Number(await ns.inPod(pod, "main").sh(PRINT_MEMORY_LIMIT));
 }
 
-let nextPort = 5310;
+// Both nodes' tests may run at once, and all receivers are on node-a.
+let nextPort = testNode === cluster.node ? 5310 : 5510;
 
 /** Starts a receiver on the node for the rest of the test, and returns the command that sends to it. */
 export async function startReceiver(): Promise<string> {
