@@ -30,7 +30,7 @@ describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is re
   const directory = (name) => `${version === 1 ? "memory/" : ""}kubepods/pod/${name}`;
   const limitFile = version === 1 ? "memory.limit_in_bytes" : "memory.max";
 
-  function resizedTo(size) {
+  function resizedTo(size, reportedOfOther) {
     const machine = new Machine(version).cgroup(directory(""), { [limitFile]: q("1Gi") });
     const set = (name, limit, used = "0") => {
       const stat =
@@ -50,7 +50,7 @@ describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is re
     const podAsking = (limit) => ({
       sandbox: { id: "s", pod: { namespace: "default", name: "web", uid: "web-uid" }, cgroupParent: "/kubepods/pod" },
       claims: [claim("web", [unpinned], [container("app", { limits: { memory: size } }), container("other")])],
-      containers: [running("app", limit), running("other")],
+      containers: [running("app", limit), running("other", reportedOfOther)],
     });
     const agent = agentOn(machine);
     return {
@@ -91,6 +91,12 @@ describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is re
     expect(machine.events).toEqual([]);
     if (version === 1)
       expect(machine.readCgroup(`${directory("other")}/memory.memsw.limit_in_bytes`)).toBe(String(q("768Mi")));
+  });
+
+  test("the neighbour gains also after a restart of the agent, when the runtime reports its earlier share", async () => {
+    const { set, readBack, limits } = resizedTo("256Mi", "512Mi");
+    set("app", "256Mi");
+    expect([await readBack("256Mi"), limits()]).toEqual([untroubled, ["256Mi", "768Mi"]]);
   });
 
   test("limits that together exceed the grant are drift, and are lowered as soon as that kills nothing", async () => {

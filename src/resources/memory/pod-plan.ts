@@ -20,6 +20,8 @@ export interface ContainerPlan {
   readonly memoryShare?: bigint;
   /** The memory limit in its own spec. */
   readonly statedMemory?: bigint;
+  /** Whether kubelet gives it a memory limit: its own, or its pod's. */
+  readonly isLimitedByKubelet: boolean;
   /** In order; empty when it is not pinned. */
   readonly numaNodes: readonly number[];
   /** The NUMA nodes on whose CPUs it is to run; empty for any. */
@@ -72,6 +74,7 @@ export function planPod({ sandbox, claims }: Pick<ClaimedPod, "sandbox" | "claim
         budgets: binding,
         memoryShare: shares.get(name),
         statedMemory: stated.memory || undefined,
+        isLimitedByKubelet: Boolean(stated.memory || podLevel.memory),
         numaNodes: binding.every(({ placement }) => placement === "preferred") ? [] : numaNodesOf(binding),
         cpuNodes: numaNodesOf(binding.filter(({ placement }) => placement)),
         hugePages: new Map(kinds.map((kind) => [kind, containerLimit(kind, binding, stated[kind])])),
