@@ -9,7 +9,8 @@ import type { Reason } from "../model/reasons.ts";
 import type { Resource } from "../model/resource.ts";
 import type { Pod } from "../pods/pod.ts";
 import { messageOf } from "../support/errors.ts";
-import type { Engine, Repair } from "./engine.ts";
+import type { Engine } from "./engine.ts";
+import type { Repair } from "./repairs.ts";
 import type { Reporter } from "./reporter.ts";
 
 /** By claim UID. */

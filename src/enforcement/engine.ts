@@ -13,6 +13,7 @@ import { WorkQueue } from "../support/work-queue.ts";
 import type { Context } from "./context.ts";
 import { giveBack } from "./give-back.ts";
 import { nodeViewOf, viewOf } from "./pod-claims.ts";
+import { Repairs } from "./repairs.ts";
 
 /** A value that is wrong, and could not be put right. */
 export interface Fault {
@@ -23,9 +24,6 @@ export interface Fault {
   /** Whether a holder's next container has to wait for it. */
   readonly blocking: boolean;
 }
-
-/** `drift` if the value had been right, and `missing` if it had never been seen to be. */
-export type Repair = "drift" | "missing";
 
 /** A wanted value, and what is known of it. */
 interface Entry {
@@ -50,11 +48,10 @@ const GATHER_MS = 20;
 const keyOf = ({ name }: Setting, path: string): string => `${name} ${path}`;
 
 export class Engine {
+  readonly repairs: Repairs;
   readonly #entries = new Map<string, Entry>();
   readonly #keysByPod = new Map<Pod | undefined, ReadonlySet<string>>();
   readonly #faulty = new Set<Entry>();
-  /** By claim UID, until its status takes it. */
-  readonly #repairs = new Map<string, Repair>();
   /** By pod UID, so that a pod's values are planned and written in one step. */
   readonly #lock = new KeyedLock();
   readonly #queue: WorkQueue;
@@ -71,6 +68,7 @@ export class Engine {
     /** The claim has a new fault or repair, or one fault fewer. */
     private readonly claimChanged: (claimUid: string) => void,
   ) {
+    this.repairs = new Repairs(context, claimChanged);
     const onError = (err: unknown): void => context.log.warn({ err }, "cannot reconcile the node; will retry");
     this.#queue = new WorkQueue({
       clock: context.clock,
@@ -117,6 +115,7 @@ export class Engine {
   async adjust(pod: Pod, container: Container): Promise<ContainerLimits | undefined> {
     // Such a pod has been confined, or is about to be. Moving its memory may take longer than the runtime waits.
     if (pod.claims.size === 0 && pod.containers.length > 0) return undefined;
+    if (pod.containers.some(({ id }) => id === container.id)) this.repairs.resized(pod);
     this.#replan();
     return this.#lock.run([pod.sandbox.pod.uid], async () => {
       const containers = [...pod.containers.filter(({ name }) => name !== container.name), container];
@@ -139,13 +138,6 @@ export class Engine {
 
   faultsOf(claimUid: string): Fault[] {
     return [...this.#faulty].flatMap(({ fault }) => (fault?.claimUids.includes(claimUid) ? fault : []));
-  }
-
-  /** What has been put right for the claim since the last call. */
-  takeRepair(claimUid: string): Repair | undefined {
-    const repair = this.#repairs.get(claimUid);
-    this.#repairs.delete(claimUid);
-    return repair;
   }
 
   /** While NRI is away it does nothing, since it does not know which pods there are. */
@@ -279,7 +271,9 @@ export class Engine {
       try {
         this.#watch(entry);
         const replaced = await this.#enforce(entry);
-        if (replaced !== undefined) this.#repaired(entry, replaced, fault ? undefined : last);
+        const { pod, handedOver } = entry;
+        if (replaced !== undefined)
+          this.repairs.note({ pod, wanted, replaced, handedOver, confirmed: fault ? undefined : last });
         if (replaced !== undefined || fault || entry.found !== last) host.noteValue(path, setting);
         this.#setFault(entry, undefined);
         return replaced !== undefined;
@@ -327,23 +321,6 @@ export class Engine {
       // The runtime may be in the middle of an update.
       this.#queue.addAfter(timing.settleMs);
     });
-  }
-
-  /** `confirmed` is the last value that was seen to be right. Going on from that one is a change of plan, and no repair. */
-  #repaired({ pod, wanted, handedOver }: Entry, found: string, confirmed: string | undefined): void {
-    const { pods, reporter } = this.context;
-    const isDrift = confirmed !== undefined && found !== confirmed && found !== handedOver;
-    for (const event of wanted.announce?.(found, isDrift) ?? []) reporter.announce(event);
-    if (!isDrift && (confirmed !== undefined || wanted.quiet || wanted.optional)) return;
-    // Before its first container, a pod can neither take anything nor lack it.
-    if (pod?.containers.length === 0) return;
-    const harmed = wanted.harms(found).filter((uid) => pods.usersOf(uid).some((user) => user.containers.length > 0));
-    for (const uid of harmed) {
-      if (isDrift || !this.#repairs.has(uid)) this.#repairs.set(uid, isDrift ? "drift" : "missing");
-      this.claimChanged(uid);
-    }
-    if (isDrift && pod && harmed.length === 0)
-      reporter.driftRepaired(pod.sandbox.pod, undefined, `${wanted.setting.name} is ${wanted.value} again`);
   }
 
   #setFault(entry: Entry, fault: Fault | undefined): void {

@@ -51,7 +51,7 @@ export class PodLimits {
   async remove(pod: Pod): Promise<void> {
     const { lock, log } = this.context;
     await lock.run(keysOf(pod), async () => {
-      for (const uid of pod.claims.keys()) this.engine.takeRepair(uid);
+      for (const uid of pod.claims.keys()) this.engine.repairs.take(uid);
       for (const [{ enforcer }, view] of this.#viewsOf(pod, [...pod.claims.values()])) {
         await enforcer.removeFromPod?.(view).catch((err: unknown) => {
           log.warn({ pod: qualifiedName(pod.sandbox.pod), err }, "cannot remove a stopped pod's limits");
@@ -107,7 +107,7 @@ export class PodLimits {
     else pod.generation++;
     for (const claim of pod.state === "gone" ? [] : pod.claims.values()) {
       const answers = all.flatMap((statuses) => statuses.get(claim.uid) ?? []);
-      const [conflict, repair] = [conflictOf(this.context, pod, [claim]), this.engine.takeRepair(claim.uid)];
+      const [conflict, repair] = [conflictOf(this.context, pod, [claim]), this.engine.repairs.take(claim.uid)];
       const [before, status] = [pod.statuses.get(claim.uid), statusOnPod({ answers, conflict, repair, late })];
       if (status) reportStatus(this.context.reporter, pod, claim, status, late);
       if (status) pod.statuses.set(claim.uid, status);

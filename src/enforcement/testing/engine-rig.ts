@@ -69,6 +69,8 @@ export class EngineRig {
     const pods = this.#follow();
     this.#engine.requestAll();
     await this.#engine.caughtUp();
+    // Drift on a pod's own cgroup is reported after a wait for news of a resize. Timers fire in order.
+    await new Promise<void>((resolve) => systemClock.after(10, resolve));
     for (const pod of pods) if (pod.claims.size > 0) await this.#limits.check(pod);
     await this.#host.awaitSystemd().catch(() => {});
   }

@@ -88,6 +88,13 @@ test.each([
   expect([machine.readCgroup(`${path}/${file}`), events()]).toEqual([right, expected]);
 });
 
+test("the quota that kubelet writes on the pod in a resize is lifted, and is no drift", async () => {
+  machine.cgroup(POD, { "cpu.max": "90000 100000" });
+  await agent.adjust(holder, { ...holder.containers[0], cpuQuota: 70_000n });
+  await agent.resync();
+  expect([machine.readPod("db", "cpu.max"), events()]).toEqual(["max", []]);
+});
+
 test("a holder is not enforced while a neighbour cannot be moved, and the status does not name it", async () => {
   const effective = "kubepods.slice/kubepods-podweb.slice/cpuset.cpus.effective";
   rmSync(join(machine.sysfsDir, "fs/cgroup", effective));
