@@ -1,7 +1,10 @@
 // Runs every group of tests that this machine can, and names the rest. With --all it adds the slow ones. Under CI=true,
 // a group that cannot run is a failure.
-import { basename } from "node:path";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { basename, join } from "node:path";
 import { messageOf } from "../src/support/errors.ts";
+import { BUILDS_VARIABLE, builtImage, installedCommands } from "../test/deploy/builds.ts";
 import { guestSystem } from "../test/harness/guest-disks.ts";
 import { CLUSTER_VARIABLE, NODE_A, NODE_B, ONLY_NODE_VARIABLE } from "../test/harness/layout.ts";
 import { qemuProgram } from "../test/harness/qemu.ts";
@@ -66,8 +69,10 @@ async function runWithoutCluster(prepare?: () => Promise<void>): Promise<void> {
 }
 
 /** A test that finds one of these missing builds it itself, and so reports why it cannot be built. */
-async function buildAhead(binDir: string): Promise<void> {
+async function buildAhead(binDir: string, scratchDir: string): Promise<void> {
   const builds = [
+    all && (() => builtImage(binDir, scratchDir)),
+    all && (() => installedCommands(scratchDir)),
     all && hasRelease() && releaseTree,
     !obstacleTo("guest") && (() => Promise.all([guestSystem(binDir), qemuProgram()])),
   ];
@@ -112,7 +117,11 @@ async function runOnCluster(): Promise<void> {
 async function runEverything(): Promise<void> {
   if (obstacleTo("cluster")) return runWithoutCluster();
   const binDir = await installTools(console.error);
-  await Promise.all([runOnCluster(), runWithoutCluster(() => buildAhead(binDir))]);
+  const builds = await mkdtemp(join(tmpdir(), "nodealloc-builds-"));
+  process.env[BUILDS_VARIABLE] = builds;
+  await Promise.all([runOnCluster(), runWithoutCluster(() => buildAhead(binDir, builds))]).finally(() =>
+    rm(builds, { recursive: true, force: true }),
+  );
 }
 
 await runScript(async () => {

@@ -1,8 +1,9 @@
-import { mkdtemp, realpath } from "node:fs/promises";
+import { realpath } from "node:fs/promises";
 import { join } from "node:path";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import manifest from "../../package.json" with { type: "json" };
-import { installPackage, packageSources, pathWith } from "../deploy/install-package.ts";
+import { installedCommands } from "../deploy/builds.ts";
+import { pathWith } from "../deploy/install-package.ts";
 import { nodeProgram } from "../deploy/tools.ts";
 import { cluster, freshNamespace, run, waitFor } from "../harness/index.ts";
 import { runExample } from "./chart/manifests.ts";
@@ -12,17 +13,10 @@ const CASES = [
   { source: "tarball", major: 20 },
   { source: "git", major: 24 },
 ];
-const commands = {};
+let commands: Record<string, string>;
 
 beforeAll(async () => {
-  const dir = await mkdtemp(join(cluster.runDir, "package-"));
-  const sources = await packageSources(dir);
-  // A git URL is built as it is installed, so it gets the older Node.js.
-  await Promise.all(
-    Object.entries({ git: 20, tarball: 24 }).map(async ([source, major]) => {
-      commands[source] = await installPackage(sources[source], join(dir, source), await nodeProgram(major));
-    }),
-  );
+  commands = await installedCommands(cluster.runDir);
   // The classes, the CRD and the policies, with no pod.
   await cluster.installAgent({ nodeSelector: { "example.com/absent": "true" } }, { wait: false });
   await waitFor("the agent to stop", async () => (await cluster.node.agentPids()).length === 0);

@@ -2,7 +2,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { dump, load } from "js-yaml";
 import { beforeEach, expect, onTestFinished, test } from "vitest";
-import { buildImage } from "../deploy/build-image.ts";
+import { BUILT_IMAGE, builtImage } from "../deploy/builds.ts";
 import { helmProgram } from "../deploy/tools.ts";
 import { agentValues } from "../harness/agent.ts";
 import { cluster, freshNamespace, repositoryPath, run, waitFor } from "../harness/index.ts";
@@ -14,9 +14,7 @@ beforeEach(() => cluster.uninstallAgent());
 const agentsGone = () => waitFor("the agent's pods to go", async () => (await agentPods()).length === 0);
 
 test("the Dockerfile's image runs an example, installed through the overlay of docs/install.md", async () => {
-  const archive = join(cluster.runDir, "built.tar");
-  await buildImage("nodealloc.test/built:0.1.0", archive, cluster.handle.binDir);
-  await cluster.node.importArchive(archive, "nodealloc.test/built:0.1.0");
+  await cluster.node.importArchive(await builtImage(cluster.handle.binDir, cluster.runDir), BUILT_IMAGE);
 
   const overlay = join(cluster.runDir, "overlay");
   const documented = (await yamlBlocks("docs/install.md")).find((block) => block.startsWith("# kustomization.yaml"));

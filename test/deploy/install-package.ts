@@ -28,10 +28,9 @@ export function pathWith(node: string): string {
   return [dirname(node), ...dirs, "/usr/sbin", "/sbin"].join(":");
 }
 
-/** Installs into a new project under this Node.js, and returns the installed command. */
-export async function installPackage(source: string, project: string, node: string): Promise<string> {
+/** Installs into a new project under this Node.js. */
+export async function installPackage(source: string, project: string, node: string): Promise<void> {
   await mkdir(project);
   const install = ["npm", "install", "--no-audit", "--no-fund", "--prefer-offline", `--prefix=${project}`, source];
   await run(install, { cwd: project, env: { PATH: pathWith(node) } });
-  return join(project, "node_modules/.bin/nodealloc");
 }

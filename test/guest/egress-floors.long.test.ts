@@ -16,8 +16,6 @@ test("with all egress granted and flooded, kubelet goes on, and the pod still re
   const interfaces = [{ name: "uplink0", speed: "4M", egressFloors: true }];
   const overrides = [{ nodeSelector: { "kubernetes.io/hostname": guest.name }, bandwidth: { interfaces } }];
   await cluster.installAgent({ config: { overrides } });
-  // The next file waits for the rollout.
-  onTestFinished(() => cluster.installAgent({}, { wait: false }));
   const hasFloors = async () =>
     (await cluster.devices(guest.name)).some(({ attributes }) => attributes.egressFloors?.bool);
   await waitFor("the guest to have floors", hasFloors, SLOW);

@@ -84,7 +84,7 @@ beforeAll(async () => {
     cgroups[name] = await cgroupOf(await ns.waitReady(name, SLOW));
     await waitEnforced(ns, name);
   }
-  return () => Promise.all([ns.remove(), cluster.installAgent()]);
+  return () => ns.remove();
 });
 
 test("an agent that is not privileged protects a holder that already runs, as another user than root", async () => {

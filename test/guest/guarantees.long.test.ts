@@ -35,8 +35,8 @@ beforeAll(async () => {
     config: { overrides: [{ nodeSelector: { "kubernetes.io/hostname": guest.name }, ...config }] },
   });
   ({ image } = await buildProbe("guarantees"));
+  await guest.waitForAgent();
   await cluster.waitDevices(["cpu-1"], guest.name, SLOW);
-  return () => cluster.installAgent();
 });
 
 test("after a power cut, a pod runs again on its grants, enforced, with no manual step", async () => {

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { agentNamespace, agentPods } from "../cluster/chart/agent-pods.ts";
 import { cgroupOf } from "../cluster/enforcement/container-cgroup.ts";
 import { MIB, restartMain, sendsCapped, UNTIL_TOLD } from "../cluster/enforcement/observations.ts";
 import { claimTemplate, cluster, freshNamespace, guest, request, waitFor } from "../harness/index.ts";
@@ -35,9 +36,12 @@ async function expectInKernel(ns) {
   await expect.poll(async () => parseResults(await ns.logs("app")), { timeout: 60_000 }).toEqual({ held: { N1: 16 } });
 }
 
-async function upgradeUnder(ns) {
+/** On this node alone. release-upgrade.long.test.ts has a rollout under a running pod. */
+async function replaceAgentUnder(ns) {
   const oldAgent = await guest.agentPid();
-  await cluster.installAgent({ podAnnotations: { "nodealloc.test/upgraded-in": ns.name } });
+  const [{ metadata }] = await agentPods(guest.name);
+  await agentNamespace.deletePod(metadata.name);
+  await cluster.waitForAgent();
   expect(await guest.agentPid()).not.toBe(oldAgent);
   const confirmed = /^nodealloc_claims\{.*state="Enforced".*\} 1$/m;
   await waitFor(
@@ -48,7 +52,7 @@ async function upgradeUnder(ns) {
   await expectInKernel(ns);
 }
 
-test("a pod with memory, huge pages and bandwidth, through its start, a restart, an upgrade and its deletion", async () => {
+test("a pod with memory, huge pages and bandwidth, through its start, a restart, a new agent and its deletion", async () => {
   const { image } = await buildProbe("lifecycle");
   const repairs = async () =>
     Number(/^nodealloc_drift_repairs_total (\d+)$/m.exec(await guest.agentGet("/metrics"))[1]);
@@ -65,7 +69,7 @@ test("a pod with memory, huge pages and bandwidth, through its start, a restart,
 
   // Under crun, guarantees.long.test.ts has the agent replaced under running pods.
   if (guest.layout.ociRuntime === "runc") {
-    await upgradeUnder(ns);
+    await replaceAgentUnder(ns);
     repairsBefore = 0;
   }
   expect((await ns.get("Pod", "app")).status.containerStatuses[0].restartCount).toBe(1);

@@ -1,5 +1,5 @@
 // A resize of one container raises the other's share, which only the agent writes. Systemd would put the old one back.
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { installRelease } from "../cluster/chart/install-release.ts";
 import { cgroupOf } from "../cluster/enforcement/container-cgroup.ts";
 import { MIB, waitEnforced } from "../cluster/enforcement/observations.ts";
@@ -99,8 +99,6 @@ function limitsWith(cacheMebibytes) {
 test.skipIf(!hasRelease())(
   `a pod with every resource lives through a resize, the upgrade from ${RELEASE}, another resize and a daemon-reload`,
   async () => {
-    // The next file waits for the rollout.
-    onTestFinished(() => cluster.installAgent({}, { wait: false }));
     const [{ image }] = await Promise.all([buildProbe("release-upgrade"), installRelease(values)]);
     await cluster.waitDevices(["cpu-1"], guest.name, SLOW);
     const ns = await freshNamespace();

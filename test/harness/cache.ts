@@ -12,10 +12,15 @@ export const CACHE_DIR: string =
  * Returns the directory that `fill` made for these inputs, filling it on first use. It appears whole or not at all,
  * so an interrupted or concurrent run does no harm.
  */
-export async function cached(name: string, inputs: unknown, fill: (dir: string) => Promise<void>): Promise<string> {
-  const dir = join(CACHE_DIR, `${name}-${fingerprint(inputs)}`);
+export async function cached(
+  name: string,
+  inputs: unknown,
+  fill: (dir: string) => Promise<void>,
+  parent = CACHE_DIR,
+): Promise<string> {
+  const dir = join(parent, `${name}-${fingerprint(inputs)}`);
   if (existsSync(dir)) return dir;
-  await mkdir(CACHE_DIR, { recursive: true });
+  await mkdir(parent, { recursive: true });
   const draft = await mkdtemp(`${dir}.draft-`);
   try {
     await fill(draft);

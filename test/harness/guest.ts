@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { mkdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { messageOf } from "../../src/support/errors.ts";
 import { GUEST_CNI_DIR, guestSystem } from "./guest-disks.ts";
 import { ImageStore } from "./image-store.ts";
 import type { Image } from "./images.ts";
@@ -68,13 +69,11 @@ export class Guest extends TestNode {
     ]);
     const environment = { RUN_DIR: runDir, ADDRESS: this.address, GATEWAY };
     const shared = { runDir, logDir: `/var/log/${this.name}`, tap: "guest0", environment };
-    await this.qemu.launch([...qemu, ...qemuArguments({ ...system, ...shared, dataDisk: this.disk })]);
-    const answers = async (): Promise<boolean> => (await this.tryExec(["true"], { timeoutMs: 20_000 })).code === 0;
-    const patience = { timeoutMs: 120_000, intervalMs: 500 };
-    await this.qemu.until("to boot the guest (its console is in qemu.log)", answers, patience).catch(async (error) => {
-      // The next test file then boots afresh, and does not wait for this QEMU.
-      await this.cutPower();
-      throw error;
+    const argv = [...qemu, ...qemuArguments({ ...system, ...shared, dataDisk: this.disk })];
+    await this.powerOn(argv).catch((error: unknown) => {
+      // On a busy host, the emulated machine has been seen to hang before systemd starts.
+      console.error(`booting the guest once more: ${messageOf(error)}`);
+      return this.powerOn(argv);
     });
     await writeFile(this.poweredMark, "");
     await this.prepareBoot(GUEST_CNI_DIR);
@@ -118,6 +117,17 @@ export class Guest extends TestNode {
   async waitForAgent(): Promise<void> {
     const serves = async (): Promise<boolean> => !(await this.agentGet("/readyz")).includes("standing by");
     await waitFor("the guest's agent to serve", serves, { timeoutMs: 240_000, intervalMs: 1000 });
+  }
+
+  private async powerOn(argv: readonly string[]): Promise<void> {
+    await this.qemu.launch(argv);
+    const answers = async (): Promise<boolean> => (await this.tryExec(["true"], { timeoutMs: 20_000 })).code === 0;
+    const patience = { timeoutMs: 120_000, intervalMs: 500 };
+    await this.qemu.until("to boot the guest (its console is in qemu.log)", answers, patience).catch(async (error) => {
+      // The next boot is not to wait for this QEMU.
+      await this.cutPower();
+      throw error;
+    });
   }
 
   private async firstImages(): Promise<Image[]> {

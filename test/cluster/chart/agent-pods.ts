@@ -3,11 +3,11 @@ import type { Machine } from "../../harness/machine.ts";
 
 export const agentNamespace = cluster.namespace(AGENT_NAMESPACE);
 
-/** Node-a's, oldest first. There are two during an upgrade. */
-export async function agentPods(): Promise<KubeObject[]> {
+/** A node's, oldest first. There are two during an upgrade. */
+export async function agentPods(node = "node-a"): Promise<KubeObject[]> {
   const pods = await agentNamespace.list("Pod", {
     labelSelector: "app.kubernetes.io/component=agent",
-    fieldSelector: "spec.nodeName=node-a",
+    fieldSelector: `spec.nodeName=${node}`,
   });
   return pods.sort((a, b) => a.metadata.creationTimestamp.localeCompare(b.metadata.creationTimestamp));
 }
