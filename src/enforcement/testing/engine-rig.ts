@@ -10,7 +10,7 @@ import type { Resource } from "../../model/resource.ts";
 import type { Container } from "../../model/sandbox.ts";
 import type { Pod } from "../../pods/pod.ts";
 import { PodTable } from "../../pods/pod-table.ts";
-import { systemClock } from "../../support/clock.ts";
+import { type Clock, systemClock } from "../../support/clock.ts";
 import { KeyedLock } from "../../support/keyed-lock.ts";
 import { silentLogger as log } from "../../support/logger.ts";
 import { Engine } from "../engine.ts";
@@ -29,7 +29,23 @@ export interface RigNode {
   pods: ClaimedPod[];
 }
 
+/** Its time passes only when a timer fires, so a busy machine changes no outcome. */
+function steppingClock(): Clock {
+  let now = 0;
+  return {
+    now: () => now,
+    after(milliseconds, callback) {
+      const due = now + milliseconds;
+      return systemClock.after(milliseconds, () => {
+        now = Math.max(now, due);
+        callback();
+      });
+    },
+  };
+}
+
 export class EngineRig {
+  readonly #clock = steppingClock();
   readonly #pods = new PodTable();
   readonly #host: Host;
   readonly #engine: Engine;
@@ -55,7 +71,7 @@ export class EngineRig {
       reporter: new Reporter((event) => node.events.push(event), log),
       host: this.#host,
       timing: { settleMs: 1, periodMs: 600_000 },
-      clock: systemClock,
+      clock: this.#clock,
       log,
       statusChanged: () => {},
     };
@@ -70,7 +86,7 @@ export class EngineRig {
     this.#engine.requestAll();
     await this.#engine.caughtUp();
     // Drift on a pod's own cgroup is reported after a wait for news of a resize. Timers fire in order.
-    await new Promise<void>((resolve) => systemClock.after(10, resolve));
+    await new Promise<void>((resolve) => this.#clock.after(10, resolve));
     for (const pod of pods) if (pod.claims.size > 0) await this.#limits.check(pod);
     await this.#host.awaitSystemd().catch(() => {});
   }
