@@ -49,7 +49,8 @@ export default defineConfig({
       {
         name: "unit",
         include: ["src/**/*.test.ts", "test/{model,chaos}/*.test.ts"],
-        testTimeout: 60_000,
+        // They get only the CPU time that the cluster's tests leave.
+        testTimeout: 600_000,
         maxWorkers: 2,
       },
       { name: "deploy", ...usual("deploy"), testTimeout: 300_000, hookTimeout: 900_000, maxWorkers: 2 },
