@@ -17,7 +17,7 @@ export interface Container {
   /** In the runtime's spelling: a cgroupfs path or `slice:prefix:name`. */
   readonly cgroupsPath: string;
   readonly pid?: number;
-  /** The limit that kubelet asks for, in bytes; absent for none. */
+  /** The limit that kubelet asks for, in bytes; absent for none, or if the agent was not there to hear it. */
   readonly memoryLimit?: bigint;
   /** The CFS quota that kubelet asks for, in microseconds; absent for none. */
   readonly cpuQuota?: bigint;

@@ -60,7 +60,8 @@ export class Pod {
   replaceContainers(running: readonly Container[]): void {
     this.#running.clear();
     this.#asked.clear();
-    for (const container of running) this.#running.set(container.id, container);
+    // The runtime reports the limit that it was given, which may be an earlier share of ours and not kubelet's figure.
+    for (const container of running) this.#running.set(container.id, { ...container, memoryLimit: undefined });
     if (running.length > 0) this.state = "running";
     this.generation++;
   }

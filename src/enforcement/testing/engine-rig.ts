@@ -1,5 +1,4 @@
 /** For tests: the real engine and statuses over real resources, with no runtime. It is one run of the agent. */
-import { isDeepStrictEqual } from "node:util";
 import { onTestFinished } from "vitest";
 import type { Systemd } from "../../linux/systemd.ts";
 import type { ClaimInfo } from "../../model/claim-info.ts";
@@ -132,7 +131,8 @@ export class EngineRig {
     for (const pod of this.#pods.all()) if (!ids.has(pod.sandbox.id)) this.#pods.end(pod);
     return this.node.pods.map(({ sandbox, containers, claims }) => {
       const pod = this.#pods.add(sandbox);
-      if (!isDeepStrictEqual(pod.containers, containers)) pod.replaceContainers(containers);
+      const idsOf = (list: readonly Container[]): string => list.map(({ id }) => id).join();
+      if (idsOf(pod.containers) !== idsOf(containers)) pod.replaceContainers(containers);
       const held = claims.filter((claim) => this.node.claims.includes(claim));
       for (const uid of pod.claims.keys()) if (!held.some((claim) => claim.uid === uid)) this.#pods.unbind(uid);
       this.#pods.bind(pod, held);

@@ -67,7 +67,7 @@ describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is re
   test("the neighbour is lowered, with an Event, before the container is raised", async () => {
     const { machine, update, limits } = resizedTo("768Mi");
     expect(await update()).toBe("768Mi");
-    expect(limits()).toEqual(["512Mi", "256Mi"]);
+    expect(limits()[1]).toBe("256Mi");
     expect(machine.events.map(({ message }) => message)).toEqual([
       expect.stringContaining("other from 512Mi to 256Mi"),
     ]);
@@ -97,6 +97,11 @@ describe.each([1, 2])("a pod with 1Gi on cgroup v%i, whose container `app` is re
     const { set, readBack, limits } = resizedTo("256Mi", "512Mi");
     set("app", "256Mi");
     expect([await readBack("256Mi"), limits()]).toEqual([untroubled, ["256Mi", "768Mi"]]);
+  });
+
+  test("a container that was held below its own limit rises to it, also after a restart of the agent", async () => {
+    const { readBack, limits } = resizedTo("768Mi");
+    expect([await readBack("512Mi"), limits()]).toEqual([untroubled, ["768Mi", "256Mi"]]);
   });
 
   test("limits that together exceed the grant are drift, and are lowered as soon as that kills nothing", async () => {

@@ -76,10 +76,8 @@ export class MemoryLimits {
       const planned = plan.container(container.name);
       const share = planned.memoryShare;
       if (share === undefined) return [];
-      // To a new agent, the runtime reports the share that an earlier one gave as if kubelet had asked for it.
-      const asked = planned.isLimitedByKubelet || container === pod.starting ? container.memoryLimit : undefined;
       // An update that does not concern memory carries no limit, and must not lift the one in the spec.
-      const limit = min(share, asked || (planned.statedMemory ?? share));
+      const limit = min(share, container.memoryLimit || (planned.statedMemory ?? share));
       const found = pod.containers.length > 1 && this.#setting.read(cgroupPath(container.cgroupsPath));
       return [{ container, planned, share, limit, actual: found ? BigInt(found) : limit }];
     });

@@ -18,10 +18,8 @@ export interface ContainerPlan {
   readonly budgets: readonly Budget[];
   /** The most memory that it may have; absent when no memory grant binds it. */
   readonly memoryShare?: bigint;
-  /** The memory limit in its own spec. */
+  /** The memory limit that kubelet gives it: its own, or else its pod's. */
   readonly statedMemory?: bigint;
-  /** Whether kubelet gives it a memory limit: its own, or its pod's. */
-  readonly isLimitedByKubelet: boolean;
   /** In order; empty when it is not pinned. */
   readonly numaNodes: readonly number[];
   /** The NUMA nodes on whose CPUs it is to run; empty for any. */
@@ -73,8 +71,7 @@ export function planPod({ sandbox, claims }: Pick<ClaimedPod, "sandbox" | "claim
       return {
         budgets: binding,
         memoryShare: shares.get(name),
-        statedMemory: stated.memory || undefined,
-        isLimitedByKubelet: Boolean(stated.memory || podLevel.memory),
+        statedMemory: stated.memory || podLevel.memory || undefined,
         numaNodes: binding.every(({ placement }) => placement === "preferred") ? [] : numaNodesOf(binding),
         cpuNodes: numaNodesOf(binding.filter(({ placement }) => placement)),
         hugePages: new Map(kinds.map((kind) => [kind, containerLimit(kind, binding, stated[kind])])),
