@@ -1,27 +1,19 @@
 // What a template of the label holds, given its name and the devices that the agents publish.
 import { isDeepStrictEqual } from "node:util";
 import type { WireSlice } from "../kube/wire.ts";
-import { NUMA_NODE } from "../model/device.ts";
 import { DRIVER } from "../support/names.ts";
-import type { Amount, DeviceClaim, Request } from "../workloads/claim-template.ts";
+import type { Amount, DeviceClaim } from "../workloads/claim-template.ts";
 import { claimForFleet, nodesOfSlices, unroundedQuantity } from "../workloads/fleet.ts";
-import { devicesFor, devicesOfClass, type Node, numaNodeOf, typeOfClass } from "../workloads/node-fit.ts";
+import { devicesOfClass, type Node, typeOfClass } from "../workloads/node-fit.ts";
 import { millis } from "../workloads/pod-resources.ts";
 import { amountsInName } from "./template-name.ts";
 
 /** On the claim too, since it outlasts an Event. */
 export const LEFT_OUT = `${DRIVER}/left-out`;
 
-interface Alternatives {
-  readonly name: string;
-  readonly firstAvailable: readonly (Request["exactly"] & { readonly name: string })[];
-}
-
-type Devices = Omit<DeviceClaim, "requests"> & { readonly requests: readonly (Request | Alternatives)[] };
-
 export interface TemplateSpec {
   readonly metadata?: { readonly annotations: Readonly<Record<string, string>> };
-  readonly spec: { readonly devices: Devices };
+  readonly spec: { readonly devices: DeviceClaim };
 }
 
 export type SliceView = Pick<WireSlice["spec"], "driver" | "pool" | "devices">;
@@ -42,7 +34,6 @@ export function kindsOfNode(slices: readonly SliceView[]): Node[] {
 export function templateSpec(name: string, fleet: readonly Node[]): TemplateSpec {
   const amounts: Amount[] = [];
   const leftOut = new Set<string>();
-  const selectors = new Map<string | undefined, string | undefined>();
   let nodes = fleet;
   for (const amount of amountsInName(name)) {
     const offering = nodes.filter((node) => devicesOfClass(node, amount.deviceClass).length > 0);
@@ -52,16 +43,14 @@ export function templateSpec(name: string, fleet: readonly Node[]): TemplateSpec
       leftOut.add(whyLeftOut(amount, offering));
       continue;
     }
-    amounts.push(amount);
-    if (exact.length === offering.length) continue;
-    selectors.set(amount.request, amount.flag.unroundedOn?.(amount.quantity));
-    nodes = exact;
+    const isRoundedSomewhere = exact.length < offering.length;
+    amounts.push(isRoundedSomewhere ? { ...amount, selector: amount.flag.unroundedOn?.(amount.quantity) } : amount);
+    if (isRoundedSomewhere) nodes = exact;
   }
   const { claim } = claimForFleet([{ container: "", amounts }], nodes);
-  const requests = claim.requests.map((request) => withSelector(request, selectors.get(request.name)));
   return {
     ...(leftOut.size > 0 && { metadata: { annotations: { [LEFT_OUT]: [...leftOut].join(" ") } } }),
-    spec: { devices: onOneNumaNode(requests, nodes) },
+    spec: { devices: claim },
   };
 }
 
@@ -73,39 +62,6 @@ function whyLeftOut(amount: Amount, offering: readonly Node[]): string {
   }
   const whole = unroundedQuantity(amount, offering);
   return `${lack} the nodes would round that up. Set resources.requests.${containerResource} to ${whole}.`;
-}
-
-function withSelector(request: Request, expression: string | undefined): Request {
-  if (!expression) return request;
-  const { selectors = [] } = request.exactly;
-  return { ...request, exactly: { ...request.exactly, selectors: [...selectors, { cel: { expression } }] } };
-}
-
-const [NUMA_DOMAIN, NUMA_NAME] = NUMA_NODE.split("/");
-const LACKS_NUMA_NODE = `!has(device.attributes["${NUMA_DOMAIN}"].${NUMA_NAME})`;
-
-/**
- * A device without a NUMA node never meets the constraint. So where only some devices of a request have one, as the NICs
- * of a mixed fleet, the request takes either one that is aligned or one that has none.
- */
-function onOneNumaNode(requests: readonly Request[], nodes: readonly Node[]): Devices {
-  const placed = (request: Request): boolean[] =>
-    nodes.flatMap((node) => devicesFor(node, request)).map((device) => numaNodeOf(device) !== undefined);
-  const aligned = requests.filter((request) => placed(request).includes(true));
-  if (aligned.length < 2) return { requests };
-  const mixed = aligned.filter((request) => placed(request).includes(false));
-  const alternatives = (request: Request): Alternatives => ({
-    name: request.name,
-    firstAvailable: [
-      { name: "aligned", ...request.exactly },
-      { name: "no-numa-node", ...withSelector(request, LACKS_NUMA_NODE).exactly },
-    ],
-  });
-  const names = aligned.map((request) => (mixed.includes(request) ? `${request.name}/aligned` : request.name));
-  return {
-    requests: requests.map((request) => (mixed.includes(request) ? alternatives(request) : request)),
-    constraints: [{ matchAttribute: NUMA_NODE, requests: names }],
-  };
 }
 
 const SERVER_DEFAULTS: Readonly<Record<string, unknown>> = { allocationMode: "ExactCount", count: 1 };

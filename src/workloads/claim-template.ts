@@ -5,8 +5,13 @@ import { GUARANTEED, NUMA_NODE } from "../model/device.ts";
 import { DRIVER } from "../support/names.ts";
 import type { Manifest, Workload } from "./workload.ts";
 
-/** `request` names its request, where the caller has fixed that already. */
-export type Amount = Asked & { readonly flag: AmountFlag; readonly request?: string };
+export type Amount = Asked & {
+  readonly flag: AmountFlag;
+  /** The name of its request, where the caller has fixed that already. */
+  readonly request?: string;
+  /** In CEL, what else its device must meet. */
+  readonly selector?: string;
+};
 
 /** What one container is to be granted. */
 export interface Holder {
@@ -27,8 +32,16 @@ export interface Request {
   };
 }
 
+type Subrequest = Request["exactly"] & { readonly name: string };
+
+/** Takes a device on the NUMA node of the others, or else one that has no NUMA node. */
+interface AlignedIfPossible {
+  readonly name: string;
+  readonly firstAvailable: readonly [aligned: Subrequest, withoutNumaNode: Subrequest];
+}
+
 export interface DeviceClaim {
-  readonly requests: readonly Request[];
+  readonly requests: readonly (Request | AlignedIfPossible)[];
   readonly constraints?: readonly { readonly matchAttribute: string; readonly requests: readonly string[] }[];
 }
 
@@ -43,6 +56,11 @@ export const GUARANTEE_SELECTOR = `device.attributes["${DRIVER}"].?${GUARANTEED}
 /** Whether a request takes only devices that guarantee their grants. */
 export const insists = ({ exactly }: Request): boolean =>
   exactly.selectors?.some(({ cel }) => cel.expression === GUARANTEE_SELECTOR) ?? false;
+
+/** What the claim asks for, whichever NUMA nodes its devices are on. */
+export function plainRequests({ requests }: DeviceClaim): Request[] {
+  return requests.map((each) => ("exactly" in each ? each : { name: each.name, exactly: each.firstAvailable[0] }));
+}
 
 export const CREATED_BY = "app.kubernetes.io/created-by";
 export const FIELD_MANAGER = "kubectl-nodealloc";
@@ -66,16 +84,19 @@ export function requestName(holders: readonly Holder[], holder: Holder, { flag, 
   return request ?? (holder === holders[0] ? flag.deviceType : suffixed(holder.container, flag.deviceType));
 }
 
-/** What a holder says itself goes before the `guaranteed` classes and `hasNumaNode`. `claimForFleet` chooses both. */
+/** How many of the devices that a request can get have a NUMA node. */
+export type NumaCoverage = "all" | "some" | "none";
+
+/** What a holder says itself goes before the `guaranteed` classes and `numaCoverage`. `claimForFleet` chooses both. */
 export function deviceClaim(
   holders: readonly Holder[],
   guaranteed: readonly string[],
-  hasNumaNode: (request: Request) => boolean,
+  numaCoverage: (request: Request) => NumaCoverage,
 ): DeviceClaim {
-  const parts = holders.map((holder) => {
+  const parts = holders.map((holder): DeviceClaim => {
     const requests = new Map<string, Request>();
     for (const amount of holder.amounts) {
-      const { flag, deviceClass, quantity } = amount;
+      const { flag, deviceClass, quantity, selector } = amount;
       const name = requestName(holders, holder, amount);
       const begun = requests.get(name);
       const selects =
@@ -85,14 +106,45 @@ export function deviceClaim(
         ...(selects && { selectors: [{ cel: { expression: GUARANTEE_SELECTOR } }] }),
         capacity: { requests: { ...begun?.exactly.capacity.requests, [flag.capacity]: quantity } },
       };
-      requests.set(name, { name, exactly });
+      requests.set(name, { name, exactly: selector ? withSelector(exactly, selector) : exactly });
     }
-    const aligned = [...requests.values()].filter((request) => holder.align ?? hasNumaNode(request));
-    const constraint = { matchAttribute: NUMA_NODE, requests: aligned.map(({ name }) => name) };
-    return { requests: [...requests.values()], constraints: aligned.length > 1 ? [constraint] : [] };
+    if (holder.align === false) return { requests: [...requests.values()] };
+    return onOneNumaNode([...requests.values()], holder.align ? () => "all" : numaCoverage);
   });
-  const constraints = parts.flatMap((part) => part.constraints);
+  const constraints = parts.flatMap((part) => part.constraints ?? []);
   return { requests: parts.flatMap((part) => part.requests), ...(constraints.length > 0 && { constraints }) };
+}
+
+function withSelector(exactly: Request["exactly"], expression: string): Request["exactly"] {
+  return { ...exactly, selectors: [...(exactly.selectors ?? []), { cel: { expression } }] };
+}
+
+const [NUMA_DOMAIN, NUMA_NAME] = NUMA_NODE.split("/");
+const LACKS_NUMA_NODE = `!has(device.attributes["${NUMA_DOMAIN}"].${NUMA_NAME})`;
+
+/** How a constraint names a request that it binds only if the device has a NUMA node. */
+export const alignedSubrequest = (request: string): string => `${request}/aligned`;
+
+/**
+ * A device without a NUMA node never meets the constraint. So where only some devices of a request have one, as the NICs
+ * of a mixed fleet, the request takes either one that is aligned or one that has none.
+ */
+function onOneNumaNode(requests: readonly Request[], numaCoverage: (request: Request) => NumaCoverage): DeviceClaim {
+  const aligned = requests.filter((request) => numaCoverage(request) !== "none");
+  if (aligned.length < 2) return { requests };
+  const mixed = aligned.filter((request) => numaCoverage(request) === "some");
+  const alternatives = ({ name, exactly }: Request): AlignedIfPossible => ({
+    name,
+    firstAvailable: [
+      { name: "aligned", ...exactly },
+      { name: "no-numa-node", ...withSelector(exactly, LACKS_NUMA_NODE) },
+    ],
+  });
+  const names = aligned.map((request) => (mixed.includes(request) ? alignedSubrequest(request.name) : request.name));
+  return {
+    requests: requests.map((request) => (mixed.includes(request) ? alternatives(request) : request)),
+    constraints: [{ matchAttribute: NUMA_NODE, requests: names }],
+  };
 }
 
 /** Its pods' claims are named after the pod, so the template's name may be as long as any. */

@@ -234,6 +234,10 @@ function toClaimUse({ metadata: { namespace, name }, spec, status }: WireClaim):
     namespace,
     name,
     holds,
-    classes: (spec.devices?.requests ?? []).flatMap(({ exactly }) => exactly?.deviceClassName ?? []),
+    // A quota counts a class once for all the alternatives of a request.
+    classes: (spec.devices?.requests ?? []).flatMap(
+      ({ exactly, firstAvailable = [] }) =>
+        exactly?.deviceClassName ?? [...new Set(firstAvailable.map(({ deviceClassName }) => deviceClassName))],
+    ),
   };
 }

@@ -1,8 +1,10 @@
 import { expect, test } from "vitest";
 import { splitIntoSlices } from "../kube/slice-plan.ts";
 import { amountFlags } from "../resources/registry.ts";
-import { insists } from "./claim-template.ts";
+import { insists, plainRequests } from "./claim-template.ts";
 import { claimForFleet, nodesOfSlices, nodesOpenTo, unroundedQuantity } from "./fleet.ts";
+import { Ledger } from "./ledger.ts";
+import { fitOnNode } from "./node-fit.ts";
 import { cpus, memory, nic, node } from "./testing/nodes.ts";
 
 const amountsOf = (texts) =>
@@ -16,7 +18,9 @@ function choose(texts, nodes, options = {}, holder = {}) {
     options,
   );
   return [
-    ...claim.requests.filter(insists).map(({ name }) => name),
+    ...plainRequests(claim)
+      .filter(insists)
+      .map(({ name }) => name),
     ...unguaranteed.map(({ deviceClass, why }) => `${deviceClass.split(".")[0]} ${why}`),
   ];
 }
@@ -73,12 +77,33 @@ test("ingress alone selects nothing, and a holder's own word goes first", () => 
   expect(choose(ALL, [modern], {}, { guaranteed: false })).toEqual([]);
 });
 
-test("a NIC is aligned when all that the claim can get have a NUMA node", () => {
-  const nodes = [node("metal", memory(true), nic(true, 0)), cloud];
-  const aligned = (guaranteed) =>
-    claimForFleet([{ container: "main", amounts: amountsOf({ memory: "1Gi", egress: "1M" }), guaranteed }], nodes).claim
-      .constraints?.[0].requests;
-  expect([aligned(undefined), aligned(false)]).toEqual([["memory", "nic"], undefined]);
+const metal = node("metal", memory(true), nic(true, 0));
+const claimWithNic = (nodes, holder = {}) =>
+  claimForFleet([{ container: "main", amounts: amountsOf({ egress: "1M", memory: "1Gi" }), ...holder }], nodes).claim;
+
+test("a NIC is aligned as far as those that the claim can get have a NUMA node, unless its holder decides", () => {
+  const aligned = (nodes, holder) => claimWithNic(nodes, holder).constraints?.[0].requests;
+  expect(aligned([metal, cloud])).toEqual(["memory", "nic"]);
+  expect(aligned([metal, cloud], { guaranteed: false })).toEqual(["memory", "nic/aligned"]);
+  expect(aligned([cloud])).toBeUndefined();
+  expect(aligned([])).toBeUndefined();
+  expect(aligned([metal, modern], { align: true })).toEqual(["memory", "nic"]);
+  expect(aligned([metal, modern], { align: false })).toBeUndefined();
+});
+
+test("the claim for a mixed fleet fits a NIC that is aligned or has no NUMA node, and no other", () => {
+  const claim = claimWithNic([metal, modern]);
+  expect(claim.requests[1].firstAvailable.map(({ name }) => name)).toEqual(["aligned", "no-numa-node"]);
+  expect(plainRequests(claim).every(insists)).toBe(true);
+  const apart = node("apart", memory(true), nic(true, 1));
+  for (const requests of [claim.requests, claim.requests.toReversed()]) {
+    const lacks = (each) => fitOnNode(each, new Map(), { ...claim, requests }, new Ledger()).lacks;
+    expect([metal, modern, apart].map(lacks)).toEqual([
+      [],
+      [],
+      ["has no one NUMA node with room for memory and nic (--no-align lifts that)"],
+    ]);
+  }
 });
 
 test("a cordon does not close a node to a template, and a pool's own taint does", () => {

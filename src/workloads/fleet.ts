@@ -5,7 +5,16 @@ import type { WireDevice } from "../kube/slice-plan.ts";
 import type { WireSlice } from "../kube/wire.ts";
 import { max } from "../support/arithmetic.ts";
 import { formatQuantity } from "../support/quantity.ts";
-import { type Amount, type DeviceClaim, deviceClaim, type Holder, insists, type Request } from "./claim-template.ts";
+import {
+  type Amount,
+  type DeviceClaim,
+  deviceClaim,
+  type Holder,
+  insists,
+  type NumaCoverage,
+  plainRequests,
+  type Request,
+} from "./claim-template.ts";
 import { Ledger } from "./ledger.ts";
 import {
   devicesFor,
@@ -86,7 +95,7 @@ export function claimForFleet(
   const unseen = classes.filter((each) => published(each).length === 0);
   const offered = classes.filter((each) => published(each).some(isGuaranteed));
   const claimWith = (selected: readonly string[]): DeviceClaim =>
-    deviceClaim(holders, selected, (request) => hasNumaNode(request, nodes));
+    deviceClaim(holders, selected, (request) => numaCoverage(request, nodes));
 
   const plain = claimWith([]);
   const hosts = nodes.filter((node) => canHold(node, plain));
@@ -94,7 +103,11 @@ export function claimForFleet(
     const claim = claimWith(selected);
     // What is too large for every node of today is judged by the kinds of devices alone.
     if (hosts.length === 0)
-      return nodes.some((node) => claim.requests.filter(insists).every((each) => devicesFor(node, each).length > 0));
+      return nodes.some((node) =>
+        plainRequests(claim)
+          .filter(insists)
+          .every((each) => devicesFor(node, each).length > 0),
+      );
     return onEveryNode ? hosts.every((node) => canHold(node, claim)) : hosts.some((node) => canHold(node, claim));
   };
   const isEarlier = (deviceClass: string): boolean => earlier.includes(deviceClass);
@@ -122,11 +135,13 @@ function subsets([first, ...rest]: readonly string[]): string[][] {
 const canHold = (node: Node, claim: DeviceClaim): boolean =>
   node.devices !== undefined && fitOnNode(node, new Map(), claim, new Ledger()).lacks.length === 0;
 
-/** A device without a NUMA node never meets the constraint, so one such device is enough to leave its request out. */
-function hasNumaNode(request: Request, nodes: readonly Node[]): boolean {
+/** While no device is known, the request's type of device decides. */
+function numaCoverage(request: Request, nodes: readonly Node[]): NumaCoverage {
   const devices = nodes.flatMap((node) => devicesFor(node, request));
-  if (devices.length === 0) return !typeOfClass(request.exactly.deviceClassName)?.mayLackNumaNode;
-  return devices.every((device) => numaNodeOf(device) !== undefined);
+  if (devices.length === 0) return typeOfClass(request.exactly.deviceClassName)?.mayLackNumaNode ? "none" : "all";
+  const placed = devices.filter((device) => numaNodeOf(device) !== undefined);
+  if (placed.length === 0) return "none";
+  return placed.length === devices.length ? "all" : "some";
 }
 
 /** Steps that have no common multiple nearby are given up on after this many rounds. */

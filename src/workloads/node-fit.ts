@@ -7,7 +7,7 @@ import { deviceTypes } from "../resources/registry.ts";
 import { excess, max, roundDown } from "../support/arithmetic.ts";
 import { DRIVER } from "../support/names.ts";
 import { formatRounded } from "../support/quantity.ts";
-import { type DeviceClaim, insists, type Request } from "./claim-template.ts";
+import { alignedSubrequest, type DeviceClaim, insists, plainRequests, type Request } from "./claim-template.ts";
 import { Ledger } from "./ledger.ts";
 import { formatMillis, millis, ONE, podTotals } from "./pod-resources.ts";
 import type { NodeIdentity } from "./selectors.ts";
@@ -122,7 +122,7 @@ function fitOnDevice(node: Node, request: Request, device: WireDevice, used: rea
 }
 
 function fitClaim(node: Node, claim: DeviceClaim, used: Ledger): Fit {
-  const lacks = claim.requests.flatMap((request) => {
+  const lacks = plainRequests(claim).flatMap((request) => {
     const { deviceClassName } = request.exactly;
     const fits = devicesFor(node, request).map((device) => fitOnDevice(node, request, device, [used]));
     if (fits.length === 0 && devicesOfClass(node, deviceClassName).length > 0)
@@ -133,7 +133,9 @@ function fitClaim(node: Node, claim: DeviceClaim, used: Ledger): Fit {
   });
   const takes = lacks.length === 0 ? assignDevices(node, claim, used) : undefined;
   if (takes || lacks.length > 0) return { takes: takes ?? new Ledger(), lacks: [...new Set(lacks)] };
-  const aligned = (claim.constraints ?? []).map(({ requests }) => requests.join(" and ")).join(", or for ");
+  const aligned = (claim.constraints ?? [])
+    .map(({ requests }) => requests.map((name) => name.split("/")[0]).join(" and "))
+    .join(", or for ");
   const lack = assignDevices(node, { requests: claim.requests }, used)
     ? `has no one NUMA node with room for ${aligned} (--no-align lifts that)`
     : "has room for each container's grants, but not for all of them together";
@@ -141,16 +143,23 @@ function fitClaim(node: Node, claim: DeviceClaim, used: Ledger): Fit {
 }
 
 /** The first assignment in the devices' order that has room and meets the constraints. */
-function assignDevices(node: Node, { requests, constraints = [] }: DeviceClaim, used: Ledger): Ledger | undefined {
+function assignDevices(node: Node, claim: DeviceClaim, used: Ledger): Ledger | undefined {
+  const requests = plainRequests(claim);
+  const groups = requests.map(
+    ({ name }) =>
+      claim.constraints?.find((each) => each.requests.includes(name) || each.requests.includes(alignedSubrequest(name)))
+        ?.requests,
+  );
   let steps = 0;
   const assign = (chosen: readonly WireDevice[], taken: Ledger): Ledger | undefined => {
     const request = requests[chosen.length];
     if (!request || ++steps > MAX_STEPS) return taken;
-    const group = constraints.find((each) => each.requests.includes(request.name))?.requests;
-    const peer = chosen.find((_, at) => group?.includes(requests[at]?.name ?? ""));
+    const group = groups[chosen.length];
+    const peer = chosen.find((device, at) => groups[at] === group && numaNodeOf(device) !== undefined);
     for (const device of devicesFor(node, request)) {
       const numaNode = numaNodeOf(device);
-      if (group && (numaNode === undefined || numaNode !== numaNodeOf(peer ?? device))) continue;
+      const isApart = numaNode === undefined ? group?.includes(request.name) : numaNode !== numaNodeOf(peer ?? device);
+      if (group && isApart) continue;
       const { takes, lacks } = fitOnDevice(node, request, device, [used, taken]);
       const all = lacks.length === 0 && assign([...chosen, device], takes.add(taken));
       if (all) return all;

@@ -5,7 +5,7 @@ import type { WirePod } from "../kube/wire.ts";
 import { sum } from "../support/arithmetic.ts";
 import { listSome } from "../support/short-list.ts";
 import { tryAdmission } from "./admission.ts";
-import { claimAlias, type DeviceClaim, insists } from "./claim-template.ts";
+import { claimAlias, type DeviceClaim, insists, plainRequests } from "./claim-template.ts";
 import type { ClaimUse, ClusterReader } from "./cluster-reader.ts";
 import type { Edit } from "./edit.ts";
 import { Ledger } from "./ledger.ts";
@@ -113,7 +113,7 @@ export class Preflight {
     const admission = await tryAdmission(reader, edit, own?.[0]);
     const quotas = await reader.quotas(namespace);
     const missing = new Set(
-      template?.spec.spec.devices.requests
+      (template ? plainRequests(template.spec.spec.devices) : [])
         .map(({ exactly }) => exactly.deviceClassName)
         .filter((name) => classes && !classes.includes(name)),
     );
@@ -328,8 +328,8 @@ function holdingsOf(
 
 /** A sentence to add where only the guarantees that the claim selects keep its pods from running. */
 async function capAdvice(claim: DeviceClaim | undefined, pace: Pace, play: Play): Promise<string> {
-  if (!claim?.requests.some(insists)) return "";
-  const requests = claim.requests.map(({ name, exactly }) => ({ name, exactly: { ...exactly, selectors: [] } }));
+  if (!claim || !plainRequests(claim).some(insists)) return "";
+  const requests = plainRequests(claim).map(({ name, exactly }) => ({ name, exactly: { ...exactly, selectors: [] } }));
   const { stall } = await play(pace, { ...claim, requests });
   return stall ? "" : ". There is room where a grant is only a cap, which --no-guaranteed accepts";
 }

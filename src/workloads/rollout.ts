@@ -1,5 +1,5 @@
 // Plays a rollout through on paper: each new pod needs room, and an old one goes only when the strategy lets it.
-import { type DeviceClaim, insists } from "./claim-template.ts";
+import { type DeviceClaim, insists, plainRequests } from "./claim-template.ts";
 import { Ledger } from "./ledger.ts";
 import { devicesFor, type Fit, fitOnNode, type Node, nodeRequests } from "./node-fit.ts";
 import { chargeQuotas, type Quota, quotaLacks } from "./quota.ts";
@@ -74,7 +74,12 @@ export function spreadTerms({ metadata, spec }: PodTemplate): { key: string; own
 export function playRollout(rollout: Rollout, { surge, unavailable }: Pace): Outcome {
   const { pod, claim, replicas, kept = [], wanted, nodes, quotas } = rollout;
   const requests = nodeRequests(pod.spec);
-  const charges = chargeQuotas(quotas, pod.spec, claim?.requests.map(({ exactly }) => exactly.deviceClassName) ?? []);
+  const asked = claim ? plainRequests(claim) : [];
+  const charges = chargeQuotas(
+    quotas,
+    pod.spec,
+    asked.map(({ exactly }) => exactly.deviceClassName),
+  );
   const [used, added] = [new Ledger().add(rollout.used), new Ledger()];
   const old = replicas.filter(({ holds }) => holds);
   const placed = [...kept];
@@ -94,7 +99,7 @@ export function playRollout(rollout: Rollout, { surge, unavailable }: Pace): Out
     const excluded = replica.whyNotOn?.(node) ?? whyExcluded(pod.spec, node);
     if (excluded) return { node: node.name, takes: new Ledger(), lacks: [excluded], distance: 10_000 };
     const [{ takes, lacks }, crowded] = [fitOnNode(node, requests, claim, used), crowding(node)];
-    const isCapped = node.devices && claim?.requests.some((each) => insists(each) && !devicesFor(node, each).length);
+    const isCapped = node.devices && asked.some((each) => insists(each) && !devicesFor(node, each).length);
     const distance = lacks.length + (isCapped ? 10 : 0) + 100 * crowded.length;
     return { node: node.name, takes, lacks: [...lacks, ...crowded], distance };
   };
