@@ -2,7 +2,7 @@
 // static policy.
 import { claimTemplate, onNumaNode, type PodOptions, request } from "../../test/harness/builders.ts";
 import { Cluster } from "../../test/harness/cluster.ts";
-import { hostLoad, interruptsOn, otherThreadsOn } from "../../test/harness/core-probe.ts";
+import { hostLoad, interruptsOn, otherThreadsOn, PIN_NIC } from "../../test/harness/core-probe.ts";
 import type { Figures, Results } from "../figures.ts";
 
 const CPUS = [4, 5];
@@ -19,6 +19,7 @@ export async function quiet(host: Cluster, { runs }: { runs: number }): Promise<
   const { guest } = cluster;
   await host.installAgent();
   await guest.boot();
+  await guest.sh(PIN_NIC);
   const namespace = await cluster.createNamespace();
 
   async function measure(options: PodOptions): Promise<Figures[]> {
@@ -28,7 +29,7 @@ export async function quiet(host: Cluster, { runs }: { runs: number }): Promise<
       const before = await interruptsOn(guest, CPUS);
       const [counts] = await Promise.all([
         namespace.inPod("holder").sh(SPIN, SLOW),
-        guest.sh(hostLoad(SECONDS + 2), SLOW),
+        guest.sh(hostLoad(SECONDS + 2, 8), SLOW),
       ]);
       const after = await interruptsOn(guest, CPUS);
       if (!counts.includes("\t4-5\n")) throw new Error(`the holder is on other CPUs: ${counts}`);

@@ -8,7 +8,7 @@ import {
   restartMain,
   UNTIL_TOLD,
 } from "../cluster/enforcement/observations.ts";
-import { hostLoad, hostMasks, interruptsOn, masksOn, otherThreadsOn } from "../harness/core-probe.ts";
+import { hostLoad, hostMasks, interruptsOn, masksOn, otherThreadsOn, PIN_NIC } from "../harness/core-probe.ts";
 import {
   claimTemplate,
   cluster,
@@ -29,9 +29,6 @@ const [HOLDER, PAIR] = [
 const PARTITIONED = /partition keeps the host's processes off too. Interrupts are kept off, except \d+ .* are kept off/;
 const coreOn = (numaNode) => [claimTemplate(`core-${numaNode}`, [request("core", "cpu", {}, onNumaNode(numaNode))])];
 const sized = (memory) => ({ requests: { cpu: "2", memory }, limits: { memory } });
-
-/** As a driver's hint or a tuning script would. */
-const PIN_NIC = `for irq in /sys/class/net/uplink0/device/../msi_irqs/*; do echo 4 >/proc/irq/\${irq##*/}/smp_affinity_list; done`;
 
 async function movableUnderLoad() {
   const before = await interruptsOn(guest, HOLDER);

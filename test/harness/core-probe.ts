@@ -57,11 +57,14 @@ export async function interruptsOn(
   return counts;
 }
 
-/** A script that keeps the host busy for so long: four processes that compute, pings to the gateway, and disk writes. */
-export function hostLoad(seconds: number): string {
+/** Sends the NIC's interrupts to CPU 4, as a driver's hint or a tuning script would. */
+export const PIN_NIC = `for irq in /sys/class/net/uplink0/device/../msi_irqs/*; do echo 4 >/proc/irq/\${irq##*/}/smp_affinity_list; done`;
+
+/** A script that keeps the host busy for so long: processes that compute, pings to the gateway, and disk writes. */
+export function hostLoad(seconds: number, processes = 4): string {
   const forAWhile = (step: string): string => `timeout ${seconds} sh -c 'while :; do ${step}; done' >/dev/null 2>&1 &`;
   return [
-    ...Array.from({ length: 4 }, () => forAWhile("head -c 300000 /dev/zero | md5sum")),
+    ...Array.from({ length: processes }, () => forAWhile("head -c 300000 /dev/zero | md5sum")),
     forAWhile("busybox ping -c 200 -i 0.01 -s 1400 $(ip route show default | cut -d\\  -f3)"),
     forAWhile("dd if=/dev/zero of=/var/lib/load bs=64k count=64 conv=fsync"),
     "wait; rm -f /var/lib/load",
