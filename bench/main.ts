@@ -11,6 +11,7 @@ import { type Results, renderFigures } from "./figures.ts";
 import { plot } from "./plot.ts";
 import { agents } from "./suites/agents.ts";
 import { compare } from "./suites/compare.ts";
+import { disk } from "./suites/disk.ts";
 import { fleet } from "./suites/fleet.ts";
 import { fullNode } from "./suites/full-node.ts";
 import { label } from "./suites/label.ts";
@@ -69,6 +70,11 @@ program
   )
   .addOption(runs())
   .action(running(quiet));
+program
+  .command("disk")
+  .description("fio on the guest's throttled disk beside each kind of flood, without a floor and with one")
+  .addOption(runs())
+  .action(running(disk));
 program
   .command("label")
   .description("200 labelled pods beside ready-made templates, and the controller beside pods without the label")

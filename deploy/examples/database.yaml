@@ -1,5 +1,5 @@
-# A database with a whole core and memory on one NUMA node, and egress. The selectors make it wait for a node that
-# guarantees all three, which for memory takes cgroup v2.
+# A database with a whole core and memory on one NUMA node, egress and disk I/O. The selectors make it wait for a node
+# that guarantees all four, which takes cgroup v2 and a disk under disk.devices in the agent's configuration.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
@@ -35,6 +35,16 @@ spec:
             capacity:
               requests:
                 egress: 100M
+        - name: disk
+          exactly:
+            deviceClassName: disk.nodealloc.dev
+            # Where a node offers several disks, select the one with the data too, by its id or serial.
+            selectors:
+              - cel:
+                  expression: device.attributes["nodealloc.dev"].?guaranteed.orValue(false)
+            capacity:
+              requests:
+                iops: "200"
       constraints:
         - matchAttribute: resource.kubernetes.io/numaNode
           # Add nic where NICs have a NUMA node, as on most bare metal.

@@ -178,6 +178,10 @@ spec:
           type: string
           jsonPath: .status.summary.bandwidth
           description: Bit/s over all NICs, in the direction that is fuller, as granted/allocatable, rounded down.
+        - name: IOPS
+          type: string
+          jsonPath: .status.summary.iops
+          description: Operations a second over all disks, as granted/allocatable, rounded down.
         - name: Devices
           type: string
           jsonPath: .status.summary.devices
@@ -266,6 +270,9 @@ spec:
                     ingress:
                       type: string
                       description: Incoming bit/s over all NICs, as granted/allocatable, rounded down.
+                    iops:
+                      type: string
+                      description: Operations a second over all disks, as granted/allocatable, rounded down.
                     devices:
                       type: string
                       description: The devices of other DRA drivers, as held/published.
@@ -335,7 +342,7 @@ spec:
                     properties:
                       name:
                         type: string
-                        description: 'The amount, as `kubectl nodealloc set` names it: cpus, memory, hugepages, egress, ingress.'
+                        description: 'The amount, as `kubectl nodealloc set` names it: cpus, memory, hugepages, egress, ingress, iops.'
                       state:
                         type: string
                         enum:
@@ -391,7 +398,7 @@ spec:
                         type: boolean
                       type:
                         type: string
-                        description: 'For devices of nodealloc.dev: one of cpu, memory, hugepages, nic.'
+                        description: 'For devices of nodealloc.dev: one of cpu, memory, hugepages, nic, disk.'
                       numaNode:
                         type: integer
                         minimum: 0
@@ -1208,6 +1215,19 @@ spec:
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
+  name: disk.nodealloc.dev
+  labels:
+    app.kubernetes.io/name: nodealloc
+    app.kubernetes.io/instance: nodealloc
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "nodealloc.dev" && device.attributes["nodealloc.dev"].type == "disk"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
   name: hugepages-1gi.nodealloc.dev
   labels:
     app.kubernetes.io/name: nodealloc
@@ -1401,7 +1421,7 @@ spec:
         dyn(object.spec).?devices.?requests.orValue([]).filter(request,
           (has(request.exactly) ? [request.exactly] : request.?firstAvailable.orValue([])).exists(choice,
             choice.?capacity.?requests.orValue({}).exists(name,
-              name.matches('^(nodealloc[.]dev/)?(cpus|size|egress|ingress)$')
+              name.matches('^(nodealloc[.]dev/)?(cpus|size|egress|ingress|iops)$')
               && quantity(string(choice.capacity.requests[name])).isGreaterThan(quantity('1Ei')))))
   validations:
     - expression: size(variables.refused) == 0

@@ -1,4 +1,4 @@
-# Holds a team to 4Gi, 4 CPUs and 1G in each direction; see docs/claiming.md#budgets.
+# Holds a team to 4Gi, 4 CPUs, 1G in each direction and 4000 iops; see docs/claiming.md#budgets.
 # It relies on requireRequests, which is on by default. To apply it:
 #   kubectl label namespace TEAM nodealloc.dev/budget=true
 #   kubectl apply --namespace TEAM --filename budget.yaml
@@ -14,6 +14,8 @@ spec:
     requests.hugepages-1Gi: "0"
     # A quota counts requests, not their rates. The policy bounds each to 250M.
     bandwidth.nodealloc.dev.deviceclass.resource.k8s.io/devices: "4"
+    # And each of these to 1000.
+    disk.nodealloc.dev.deviceclass.resource.k8s.io/devices: "4"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -43,6 +45,15 @@ spec:
       message: >-
         in this namespace a request for bandwidth must use the class bandwidth.nodealloc.dev and ask for at most 250M.
         The requests of one claim add up.
+    - expression: >-
+        variables.spec.?devices.?requests.orValue([]).all(request,
+          (has(request.exactly) ? [request.exactly] : request.?firstAvailable.orValue([])).all(choice,
+            choice.?capacity.?requests.orValue({}).all(name,
+              !name.matches('^(nodealloc[.]dev/)?iops$')
+              || (choice.deviceClassName == 'disk.nodealloc.dev'
+                && !quantity(string(choice.capacity.requests[name])).isGreaterThan(quantity('1000'))))))
+      reason: Forbidden
+      message: in this namespace a request for iops must use the class disk.nodealloc.dev and ask for at most 1000.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -35,6 +35,7 @@ export class NodeState {
 
   allocations(exceptUid?: string): Allocations {
     return {
+      claims: () => this.cache.held().flatMap(({ info }) => (info.uid === exceptUid ? [] : info)),
       claimsOn: (device) => this.ledger.holders(device).filter((claim) => claim.uid !== exceptUid),
       pods: () => this.ports.cluster.pods().filter((pod) => !pod.finished),
     };

@@ -26,7 +26,7 @@ test("a name gives each container's amounts, and the requests that the policy re
   ]);
 });
 
-test.each(["", "memory", "memory-64mi.", "memory-64mi-x", "iops-100", "cpus-0", "memory-1ki", "cpus-1-2-3"])(
+test.each(["", "memory", "memory-64mi.", "memory-64mi-x", "widgets-100", "cpus-0", "memory-1ki", "cpus-1-2-3"])(
   "the name %j is refused",
   (words) => {
     expect(() => amountsInName(TEMPLATE_PREFIX + words)).toThrow(expect.objectContaining({ code: "invalid" }));

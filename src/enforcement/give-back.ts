@@ -69,7 +69,7 @@ export async function giveBackAll(resources: readonly Resource[], host: Host): P
   const counts = new Map<string, number>();
   const ofHost: string[] = [];
   const released: GiveBackOptions["released"] = ({ name }, path, changed) => {
-    if (changed && path === HOST) ofHost.push(`our affinity of the host's ${name}`);
+    if (changed && path === HOST) ofHost.push(`our setting of the host's ${name}`);
     else if (changed) counts.set(name, (counts.get(name) ?? 0) + 1);
     return false;
   };

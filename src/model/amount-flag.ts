@@ -15,8 +15,10 @@ export interface AmountFlag {
   /** The type of device that it draws on, which also names the claim's request. Flags of one type share a request. */
   readonly deviceType: string;
   readonly capacity: string;
-  /** It limits the pod's own network, so it is asked once for all containers, and never with `hostNetwork`. */
-  readonly ofPodNetwork?: boolean;
+  /** It is asked once, for all of the pod's containers. */
+  readonly ofPod?: boolean;
+  /** It limits the pod's own link, which a pod with `hostNetwork` lacks. */
+  readonly needsPodNetwork?: boolean;
   /** No node guarantees it, so it selects no device. */
   readonly isAlwaysCap?: boolean;
   /** Another tool's pod annotation that says the same. */

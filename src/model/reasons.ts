@@ -177,6 +177,14 @@ export const GUARANTEES = {
     meaning: "The pod gets less than its floor, and loses packets beyond the NIC while others send.",
     remedy: "Set the NIC's `speed` under `bandwidth.interfaces` to what its path really carries.",
   },
+  IoOnOtherDisk: {
+    meaning: "Much of the pod's I/O goes to a disk on which it has no floor.",
+    remedy: "Claim the disks beneath the pod's volume, with a selector on their `id`.",
+  },
+  DiskSlowerThanStated: {
+    meaning: "With a full queue the disk delivered less than its stated capacity, so its floors do not hold.",
+    remedy: "Measure the disk with deploy/measure-disk.sh, and correct its entry in `disk.devices`.",
+  },
 } satisfies Table;
 
 /** Of a claim that is not enforced. */
@@ -248,6 +256,10 @@ export const LAPSES = {
     meaning: "Less than half of the pod's traffic reaches its class: it takes another NIC, a tunnel or eBPF routing.",
     remedy:
       "Claim the NIC that the pod's traffic leaves by. With eBPF host routing or WireGuard, turn `egressFloors` off; the cap still holds.",
+  },
+  DiskFloorNotSet: {
+    meaning: "The disk is gone, another program controls it, or its `io.cost` settings cannot be written.",
+    remedy: "Remove the cause that the message names, or recreate the pod so that it gets another disk.",
   },
 } satisfies Table;
 
@@ -422,6 +434,15 @@ export const FINDINGS = {
     remedy: "Load the kernel modules that the message names. `nodealloc doctor` on the node tries each.",
   },
   EgressFloorsUnavailable: { meaning: "A NIC cannot have floors, so new claims get only a cap.", remedy: CHECK_FLOORS },
+  NoDisksNamed: { meaning: "No disk is offered, which is the default.", remedy: "Name one under `disk.devices`." },
+  DiskNotFound: {
+    meaning: "An entry of `disk.devices` matches no disk, or only a partition or a logical volume.",
+    remedy: "Correct `disk.devices` for this node, under `overrides`. `nodealloc doctor` on the node lists its disks.",
+  },
+  DiskFloorsUnavailable: {
+    meaning: "The node lacks cgroup v2, `io.cost` or a kernel of its own, or another program controls the disk.",
+    remedy: "Remove the cause that the message names, or take the disk out of `disk.devices`.",
+  },
 } satisfies Table;
 
 /** Of the NodeAllocation's conditions, and of a claim's `Ready`. */

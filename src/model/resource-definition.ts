@@ -33,8 +33,10 @@ export interface ResourceEnvironment extends NodeFacts {
 export interface DeviceType {
   readonly type: string;
   readonly unit: Unit;
-  /** Many devices of the type do not know their NUMA node, so `set` aligns them only when it sees that all do. */
+  /** Many devices of the type do not know their NUMA node, so a claim aligns them only once it has seen some that do. */
   readonly mayLackNumaNode?: boolean;
+  /** A pod needs one particular device of the type, wherever that is, so only `set --align` aligns it. */
+  readonly alignedOnRequest?: boolean;
   /** How the names of their DeviceClasses begin. */
   readonly classPrefix: string;
   /** What `why` advises when no node has such a device, and when one lacks its NUMA node. */

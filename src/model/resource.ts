@@ -8,8 +8,10 @@ import type { MeasuredPod, Measurement } from "./usage.ts";
 
 export type EnforcementMode = "required" | "bestEffort" | "none";
 
-/** What the node holds besides the claim being looked at. Both lists are built on demand. */
+/** What the node holds besides the claim being looked at. The lists are built on demand. */
 export interface Allocations {
+  /** The other claims, on any device. */
+  claims(): readonly ClaimInfo[];
   /** The other claims that hold a share of this device. */
   claimsOn(device: string): readonly ClaimInfo[];
   /** This node's unfinished pods, with or without claims. */

@@ -42,3 +42,23 @@ export const numaNodeSetting = scalar("a NUMA node's number", readNumaNode, {
   pattern: "^\\s*\\d{1,4}\\s*$",
   number: { minimum: 0 },
 });
+
+function globToRegExp(glob: string): RegExp {
+  const source = glob.replace(/\[(!?)([\w-]+)\]|[^\w]/gu, (token, negated?: string, members?: string) => {
+    if (members !== undefined) return `[${negated ? "^" : ""}${members}]`;
+    if (token === "*") return ".*";
+    return token === "?" ? "." : `\\u{${token.codePointAt(0)?.toString(16)}}`;
+  });
+  return new RegExp(`^${source}$`, "u");
+}
+
+/** With `*`, `?` and `[...]`. */
+export function matchesGlob(glob: string, name: string): boolean {
+  if (glob === name) return true;
+  try {
+    return globToRegExp(glob).test(name);
+  } catch {
+    // A range that runs backwards matches nothing, as in a shell.
+    return false;
+  }
+}

@@ -85,7 +85,7 @@ export function editWorkload(original: Workload, change: Change, nodes: readonly
   const notes = [...notesOnAmounts(change.amounts), ...roundUp(draft, open)];
 
   const holders = holdersOf(draft);
-  if (pod.spec.hostNetwork && holders.some(({ amounts }) => amounts.some(({ flag }) => flag.ofPodNetwork)))
+  if (pod.spec.hostNetwork && holders.some(({ amounts }) => amounts.some(({ flag }) => flag.needsPodNetwork)))
     throw invalid(`${nameOf(workload)} uses hostNetwork, so its pods have no link of their own to limit`);
   if (holders.length > 0 && !change.remove) refuseLabelled(workload);
   const {
@@ -149,7 +149,7 @@ function applyChange(draft: Draft, selected: readonly Container[], change: Chang
   for (const container of [...gone.map((name) => ({ name })), ...(change.remove ? selected : [])])
     for (const flag of amountFlags()) setAmount(draft, container, { flag, text: "0" });
   for (const wish of wishesOf(change, draft.annotations)) {
-    const targets = wish.flag.ofPodNetwork ? networkHolder(draft, selected, change) : selected;
+    const targets = wish.flag.ofPod ? holderForPod(draft, selected, change) : selected;
     for (const container of targets) setAmount(draft, container, wish);
   }
   for (const container of selected) {
@@ -175,13 +175,13 @@ function roundUp(draft: Draft, nodes: readonly Node[]): string[] {
   );
 }
 
-/** The pod has its network once. It goes with a container's other grants, so that it can be aligned with them. */
-function networkHolder({ pod, settings }: Draft, selected: readonly Container[], change: Change): Container[] {
+/** What the pod has once, such as its network, goes with a container's other grants, to be aligned with them. */
+function holderForPod({ pod, settings }: Draft, selected: readonly Container[], change: Change): Container[] {
   const holders = containersOf(pod).filter(({ name }) => settings.has(name));
-  const hasNetwork = ({ name }: Container): boolean =>
-    amountsOf(settings.get(name) ?? { amounts: {} }).some(({ flag }) => flag.ofPodNetwork);
+  const hasPodAmount = ({ name }: Container): boolean =>
+    amountsOf(settings.get(name) ?? { amounts: {} }).some(({ flag }) => flag.ofPod);
   return [
-    ...holders.filter(hasNetwork),
+    ...holders.filter(hasPodAmount),
     ...holders.filter((each) => selected.includes(each)),
     ...(change.containers === undefined ? holders : []),
     ...selected,
@@ -309,9 +309,9 @@ function referToClaim(
   }
 }
 
-/** As few as possible, since server-side apply takes only one for each claim. The network is the pod's in any case. */
+/** As few as possible, since server-side apply takes only one for each claim. The pod has its own amounts in any case. */
 function references(name: string, holders: readonly Holder[], holder: Holder): { name: string; request?: string }[] {
-  const ofContainer = ({ amounts }: Holder): Amount[] => amounts.filter(({ flag }) => !flag.ofPodNetwork);
+  const ofContainer = ({ amounts }: Holder): Amount[] => amounts.filter(({ flag }) => !flag.ofPod);
   if (holders.every((other) => other === holder || ofContainer(other).length === 0)) return [{ name }];
   const own = ofContainer(holder);
   const amounts = own.length > 0 ? own : holder.amounts.slice(0, 1);
@@ -344,7 +344,7 @@ function doubts(
   change: Change,
 ): string[] {
   const flags = [...new Set(holders.flatMap(({ amounts }) => amounts.map(({ flag }) => flag)))];
-  const isPerContainer = flags.some(({ name, ofPodNetwork }) => !ofPodNetwork && (change.amounts[name] ?? "0") !== "0");
+  const isPerContainer = flags.some(({ name, ofPod }) => !ofPod && (change.amounts[name] ?? "0") !== "0");
   const rivals = flags.flatMap(({ annotation = "" }) => (annotation in annotations ? annotation : []));
   const names = (containers: readonly Container[]): string => containers.map(({ name }) => name).join(", ");
   const repeating = containersOf(pod).filter(({ resources }) => {

@@ -137,8 +137,10 @@ const canHold = (node: Node, claim: DeviceClaim): boolean =>
 
 /** While no device is known, the request's type of device decides. */
 function numaCoverage(request: Request, nodes: readonly Node[]): NumaCoverage {
+  const type = typeOfClass(request.exactly.deviceClassName);
+  if (type?.alignedOnRequest) return "none";
   const devices = nodes.flatMap((node) => devicesFor(node, request));
-  if (devices.length === 0) return typeOfClass(request.exactly.deviceClassName)?.mayLackNumaNode ? "none" : "all";
+  if (devices.length === 0) return type?.mayLackNumaNode ? "none" : "all";
   const placed = devices.filter((device) => numaNodeOf(device) !== undefined);
   if (placed.length === 0) return "none";
   return placed.length === devices.length ? "all" : "some";

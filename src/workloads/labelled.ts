@@ -7,7 +7,7 @@ export const LABEL = `${DRIVER}/guarantee`;
 
 export const LABEL_ADVICE =
   `Have it put the label ${LABEL}: "true" on the pods instead, with the amounts in their resources and the ` +
-  `annotations ${DRIVER}/egress and ${DRIVER}/ingress; see docs/label.md`;
+  `annotations ${DRIVER}/egress, ${DRIVER}/ingress and ${DRIVER}/iops; see docs/label.md`;
 
 export function refuseLabelled(workload: Workload): void {
   if (String(podTemplateOf(workload).metadata?.labels?.[LABEL]) !== "true") return;

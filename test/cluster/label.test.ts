@@ -49,6 +49,15 @@ describe("the amounts", () => {
   });
 
   test.each([
+    ["3000", "3000"],
+    [" 1.5k\n", "1500"],
+    ["2e+04", "20000"],
+  ])("the iops %j reach the controller as %s, also from a pod without a link of its own", async (iops, quantity) => {
+    const admitted = await admit({ main: {}, asks: { iops }, spec: { hostNetwork: true } });
+    expect(amountsInName(templateOf(admitted))).toMatchObject([{ request: "disk", quantity }]);
+  });
+
+  test.each([
     ["200M", "200M"],
     [" 200M\n", "200M"],
     ["1.1G", "1100M"],
@@ -228,7 +237,11 @@ describe("what is wrong", () => {
     ["did you mean nodealloc.dev/egress-limit?", { asks: { egressLimit: "1G" } }],
     ["in the container's resources", { asks: { memory: "1Gi" } }],
     ["nodealloc.dev/egress is a label here", { labels: { ...LABEL, "nodealloc.dev/egress": "1G" } }],
-    ["reserved for disks", { asks: { iops: "1000" } }],
+    ...["", "0", "1.5", "500m", "3K", "3,000", "-5", "101M"].map((iops) => [
+      `nodealloc.dev/iops is "${iops}"; write a whole number`,
+      { asks: { iops } },
+    ]),
+    ["did you mean nodealloc.dev/iops?", { asks: { IOPS: "1000" } }],
     [
       'names "mian"; name one or more of the pod\'s containers, with commas between: main, setup',
       { asks: { containers: "mian" }, spec: init },

@@ -5,7 +5,7 @@ import { claim, claimTemplate, freshNamespace, request } from "../harness/index.
 const FILE = "--filename=deploy/policies/budget.yaml";
 const SOON = { timeout: 60_000, interval: 250 };
 
-test("the recipe holds a team to 4Gi, 4 CPUs and 1G", async () => {
+test("the recipe holds a team to 4Gi, 4 CPUs, 1G and 4000 iops", async () => {
   const ns = await freshNamespace({ "nodealloc.dev/budget": "true" });
   await ns.kubectl(["apply", FILE]);
   onTestFinished(() => ns.kubectl(["delete", FILE]));
@@ -20,6 +20,7 @@ test("the recipe holds a team to 4Gi, 4 CPUs and 1G", async () => {
     .toContain("at most 250M");
   const otherClass = [request("r", "any.example.com", { "nodealloc.dev/ingress": "1M" })];
   expect(await outcome(ns.apply(claim("other", otherClass)))).toContain("must use the class");
+  expect(await outcome(ns.apply(claim("io", [request("r", "disk", { iops: "1001" })])))).toContain("at most 1000");
 
   await expect.poll(() => requesting("all", "4", "4Gi"), SOON).toBe("accepted");
   expect(await requesting("more", "1m", "1Mi")).toMatch(/exceeded quota.*requests.cpu.*requests.memory/);

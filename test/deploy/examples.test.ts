@@ -15,7 +15,7 @@ test.each(readdirSync(EXAMPLES))("%s requests what it claims, as requireRequests
   const [claim, ...pods] = loadAll(readFileSync(`${EXAMPLES}/${name}`, "utf8"));
   const claimed = (claim.spec.spec ?? claim.spec).devices.requests
     .map(({ exactly }) => exactly)
-    .filter(({ deviceClassName }) => deviceClassName !== "bandwidth.nodealloc.dev")
+    .filter(({ deviceClassName }) => !/^(bandwidth|disk)\./.test(deviceClassName))
     .map(({ deviceClassName, capacity }) => [RESOURCE_NAMES[deviceClassName], ...Object.values(capacity.requests)]);
   const requested = pods.map(({ spec }) => {
     const { limits, requests } = spec.containers[0].resources;

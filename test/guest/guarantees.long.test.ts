@@ -13,6 +13,7 @@ import {
   waitEnforced,
 } from "../cluster/enforcement/observations.ts";
 import { masksOn, otherThreadsOn } from "../harness/core-probe.ts";
+import { DISK_CONFIG, diskSettings } from "../harness/disk-load.ts";
 import {
   claimTemplate,
   cluster,
@@ -35,6 +36,7 @@ beforeAll(async () => {
   const { config } = load(await read("deploy/guarantees.yaml"));
   config.bandwidth.interfaces[0].name = "uplink0";
   config.memory.systemReserved = [0, 1].map((numaNode) => ({ numaNode, memory: "512Mi" }));
+  config.disk = { devices: [{ ...DISK_CONFIG.devices[0], name: "vdc" }] };
   await cluster.installAgent({
     config: { overrides: [{ nodeSelector: { "kubernetes.io/hostname": guest.name }, ...config }] },
   });
@@ -51,6 +53,7 @@ test("after a power cut, a pod runs again on its grants, enforced, with no manua
     pages(1, "16Mi"),
     request("cores", "cpu", { cpus: "2" }, onNumaNode(1)),
     request("nic", "bandwidth", { egress: "10M" }),
+    request("io", "disk", { iops: "100" }),
   ];
   const resources = { requests: { cpu: 2, memory: "64Mi" }, limits: { "hugepages-2Mi": "16Mi" } };
   const first = await namespace.runPod(
@@ -84,6 +87,10 @@ test("after a power cut, a pod runs again on its grants, enforced, with no manua
   await waitClaimState(namespace, "survivor", "Enforced");
   const others = async () => [...(await otherThreadsOn(guest, [4, 5], first)), ...(await masksOn(guest, [4, 5]))];
   await expect.poll(others, SOON).toEqual([]);
+  // The boot has swapped the names of two disks.
+  expect((await namespace.waitGuaranteed("survivor", "True", { device: "disk-vdc" })).message).toContain("on vdd");
+  const paced = (await diskSettings(guest)).flatMap((line) => /qos:(\S+) enable=1/.exec(line)?.[1] ?? []);
+  expect(paced).toEqual([(await guest.readFile("/sys/block/vdd/dev")).trim()]);
   expect(await guest.readFile(record)).toBe(before);
   expect((await guest.agentLog()).slice(logged)).not.toMatch(/a record cannot be used|rebuilt the record/);
 });

@@ -3,7 +3,7 @@ import { basename } from "node:path";
 import { beforeAll, expect } from "vitest";
 import { Cluster } from "./cluster.ts";
 import { cluster, guest } from "./index.ts";
-import { INSTALL_FIRST, RUN_WITHOUT_REQUESTS, WITHOUT_REQUESTS } from "./test-files.ts";
+import { GUEST_VALUES, INSTALL_FIRST, RUN_WITHOUT_REQUESTS } from "./test-files.ts";
 
 beforeAll(async () => {
   await cluster.restore();
@@ -13,6 +13,6 @@ beforeAll(async () => {
   }
   const file = basename(expect.getState().testPath ?? "");
   if (INSTALL_FIRST.includes(file)) return;
-  await cluster.installAgent(RUN_WITHOUT_REQUESTS.test(file) ? WITHOUT_REQUESTS : {});
+  await cluster.installAgent(RUN_WITHOUT_REQUESTS.test(file) ? GUEST_VALUES : {});
   await cluster.waitDevices(["memory-0", "memory-1", "hugepages-2mi-0", "hugepages-2mi-1", "nic-uplink0"], guest.name);
 });

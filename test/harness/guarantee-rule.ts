@@ -45,7 +45,7 @@ async function look(cluster: Cluster, namespace: TestNamespace): Promise<Contrad
     if (here.length === 0) continue;
     const pods = await cluster.list("Pod", { fieldSelector: `spec.nodeName=${node.name}` });
     const script = kernelScript(here.map(({ grant }) => grant.device));
-    const kernel = new KernelView(await node.sh(script, { timeoutMs: 60_000 }), pods);
+    const kernel = new KernelView(await node.sh(script, { timeoutMs: 60_000 }), pods, await cluster.devices(node.name));
     const taken = here.flatMap(({ claim, grant }) => {
       const how = kernel.howTaken(claim, grant);
       return how

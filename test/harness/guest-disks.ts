@@ -11,6 +11,7 @@ import { CONTAINERD_PROGRAMS, CRIO_PROGRAMS, crioDirectory } from "./runtime-pro
 const PACKAGES = [
   ...["base-files", "dash", "coreutils", "findutils", "grep", "sed", "util-linux", "mount", "libstdc++6"],
   ...["linux-image-amd64", "liblzma5", "systemd", "dbus", "crun", "iproute2", "nftables", "iperf3", "irqbalance"],
+  ...["fio", "lvm2", "e2fsprogs"],
 ];
 const CRIO_PACKAGES = ["conmon", "skopeo", "libsqlite3-0"];
 

@@ -10,7 +10,7 @@ import { KIND_CGROUPS, KIND_KUBELET, LIKE_KIND } from "./kind-settings.ts";
 import { HAS_IPV6, NODE_B } from "./layout.ts";
 import { Machine, Service } from "./machine.ts";
 import { shellWords } from "./process.ts";
-import { qemuArguments, qemuProgram } from "./qemu.ts";
+import { qemuArguments, qemuProgram, THROTTLED_DISKS } from "./qemu.ts";
 import { obstacleTo } from "./requirements.ts";
 import { crioDirectory } from "./runtime-programs.ts";
 import { containerd, crio } from "./runtimes.ts";
@@ -38,12 +38,14 @@ export interface BootOptions {
 /**
  * Node-b: a QEMU guest set up as most nodes are, with systemd as its first process and cgroup driver, and cgroup v2. Each
  * of its two NUMA nodes has two cores of two threads (CPUs 0-3 and 4-7), 2 GiB, and 64 huge pages of 2 MiB. Its NIC,
- * `uplink0`, is on NUMA node 1. Only /var/lib outlasts a boot.
+ * `uplink0`, is on NUMA node 1. Only /var/lib outlasts a boot. Two more disks are throttled, and swap their names at
+ * each boot.
  */
 export class Guest extends TestNode {
   private readonly qemu: Service;
   private readonly disk: string;
   private readonly poweredMark: string;
+  private readonly swapMark: string;
 
   constructor(
     private readonly host: TestNode,
@@ -56,6 +58,7 @@ export class Guest extends TestNode {
     this.qemu = new Service(host, "qemu");
     this.disk = join(context.handle.runDir, "guest.img");
     this.poweredMark = join(context.handle.runDir, "guest-powered");
+    this.swapMark = join(context.handle.runDir, "guest-swaps-disks");
   }
 
   get powered(): boolean {
@@ -74,7 +77,10 @@ export class Guest extends TestNode {
     ]);
     const environment = { RUN_DIR: runDir, ADDRESS: this.address, GATEWAY };
     const shared = { runDir, logDir: `/var/log/${this.name}`, tap: "guest0", environment };
-    const argv = [...qemu, ...qemuArguments({ ...system, ...shared, dataDisk: this.disk })];
+    const throttled = Object.values(THROTTLED_DISKS);
+    if (existsSync(this.swapMark)) throttled.reverse();
+    await (existsSync(this.swapMark) ? rm(this.swapMark) : writeFile(this.swapMark, ""));
+    const argv = [...qemu, ...qemuArguments({ ...system, ...shared, dataDisk: this.disk, throttled })];
     await this.powerOn(argv, 50_000).catch((error: unknown) => {
       // On a busy host, the emulated machine has been seen to hang before systemd starts.
       console.error(`booting the guest once more: ${messageOf(error)}`);
@@ -139,7 +145,7 @@ export class Guest extends TestNode {
     return [await this.context.images.workload(), await this.context.images.agent()];
   }
 
-  /** Makes the link and the disk. */
+  /** Makes the link and the disks. */
   private async provision(): Promise<void> {
     await mkdir(join(this.context.handle.logDir, this.name));
     if (!crioDirectory()) await this.seedImages();
@@ -147,6 +153,7 @@ export class Guest extends TestNode {
       mkdir -p ${SEED}/lib
       mkfs.ext4 -q -E lazy_itable_init=0 -d ${SEED}/lib ${shellWords([this.disk])} 4G
       rm -r ${SEED}
+      truncate --size=2G ${shellWords(Object.values(THROTTLED_DISKS).map(({ serial }) => join(this.context.handle.runDir, serial)))}
       ip tuntap add guest0 mode tap
       ip link set guest0 up
       ip address add ${GATEWAY}/24 dev guest0

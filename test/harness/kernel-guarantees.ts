@@ -13,6 +13,9 @@ const FILES = [
 /** The agent rounds protection down to whole pages, and tc shows a rate to four digits. */
 const [PAGE_SLACK, RATE_SLACK] = [2 ** 20, 0.999];
 
+const DISKS = `echo "@disks"; grep -H . /sys/block/vd*/dev /sys/block/vd*/serial $root/io.cost.*
+  find $root -maxdepth 3 -name io.weight -exec grep -sH . {} + 2>/dev/null || true`;
+
 /** One command, which starts few programs: each costs much on the emulated node. */
 export function kernelScript(devices: readonly string[]): string {
   const nics = [...new Set(devices.filter((name) => name.startsWith("nic-")).map((name) => name.slice("nic-".length)))];
@@ -22,12 +25,13 @@ export function kernelScript(devices: readonly string[]): string {
     // A cgroup can go at any moment.
     `find $root -path '*kubepods*' \\( ${names} \\) -exec grep -sH -m1 . {} + 2>/dev/null || true`,
     "grep -sH . /sys/devices/system/node/node*/hugepages/*/nr_hugepages || true",
+    ...(devices.some((name) => name.startsWith("disk-")) ? [DISKS] : []),
     ...nics.map((nic) => `echo "@nic-${nic}"; tc class show dev ${nic} || true`),
     ...(nics.length > 0 ? ['echo "@routes"; ip route; echo "@nft"; nft -j list table inet nodealloc || true'] : []),
   ].join("\n");
 }
 
-/** What `kernelScript` printed, and the pods of that node. */
+/** What `kernelScript` printed, and the pods and devices of that node. */
 export class KernelView {
   readonly #sections: Map<string, string>;
   readonly #files: Map<string, string>;
@@ -35,6 +39,7 @@ export class KernelView {
   constructor(
     output: string,
     private readonly pods: readonly KubeObject[],
+    private readonly devices: readonly KubeObject[] = [],
   ) {
     const sections = output.split(/^@/m).map((section) => /^(.*)\n?([\s\S]*)/.exec(section) ?? []);
     this.#sections = new Map(sections.map(([, name = "", text = ""]) => [name, text]));
@@ -63,6 +68,7 @@ export class KernelView {
         memory: () => this.#memoryReclaimable(pod, amount("size")),
         hugepages: () => this.#pagesOpen(grant.device, others, amount("size")),
         nic: () => this.#floorMissing(grant.device, pod, amount("egress")),
+        disk: () => this.#diskOpen(grant.device, pod, amount("iops")),
       };
       const judge = judges[grant.device.split("-")[0] ?? ""];
       const how = judge ? judge() : "this rule cannot judge its kind of device yet";
@@ -129,6 +135,24 @@ export class KernelView {
     const [promised, link] = [rateOf(({ isRoot }) => !isRoot), rateOf(({ isRoot }) => isRoot)];
     // The class for all other traffic keeps a few percent of the speed even when everything is granted.
     return promised > link * 1.05 ? `the NIC's classes are promised ${promised} of ${link}` : undefined;
+  }
+
+  /** With every cgroup busy, a pod has the product of its weight and its parents', each over that of all its siblings. */
+  #diskOpen(device: string, pod: KubeObject, granted: number): string | undefined {
+    const text = this.#sections.get("disks") ?? "";
+    const id = this.devices.find(({ name }) => name === device)?.attributes.id.string;
+    const name = new RegExp(`^/sys/block/(\\w+)/serial:${id}$`, "m").exec(text)?.[1];
+    const number = new RegExp(`^/sys/block/${name}/dev:(.*)$`, "m").exec(text)?.[1];
+    const iops = new RegExp(`io.cost.model:${number} ctrl=user .*rrandiops=(\\d+)`).exec(text)?.[1];
+    if (!iops || !text.includes(`io.cost.qos:${number} enable=1`)) return "io.cost is off for its disk";
+    const lines = text.matchAll(new RegExp(`^(.*)/io.weight:(?:default|${number}) (\\d+)$`, "gm"));
+    const weights = new Map(Array.from(lines, ([, dir = "", weight]) => [dir, Number(weight)]));
+    let share = Number(iops);
+    for (let dir = this.#podCgroup(pod); dir.includes("kubepods"); dir = dirname(dir)) {
+      const siblings = [...weights].filter(([other]) => dirname(other) === dirname(dir));
+      share *= (weights.get(dir) ?? 0) / sum(siblings.map(([, weight]) => weight));
+    }
+    return share >= granted ? undefined : `the weights leave it ${share} operations a second`;
   }
 
   /** Of the containers that have a process. Neither the sandbox nor conmon does a pod's work. */

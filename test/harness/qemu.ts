@@ -2,9 +2,17 @@ import { existsSync, readFileSync } from "node:fs";
 import { DEBIAN_13, unpackPackages } from "./debian-packages.ts";
 import type { GuestSystem } from "./guest-disks.ts";
 
+/** QEMU holds each to so many operations and bytes a second. */
+export const THROTTLED_DISKS = {
+  fast: { serial: "fast-disk", iops: 400, throughput: 40_000_000 },
+  slow: { serial: "slow-disk", iops: 100, throughput: 10_000_000 },
+} as const;
+
 export interface GuestHardware extends GuestSystem {
   /** Holds /var/lib. */
   readonly dataDisk: string;
+  /** The kernel names them in this order. Each is a file in `runDir`, named after its serial number. */
+  readonly throttled: readonly (typeof THROTTLED_DISKS)["fast" | "slow"][];
   /** Shared read-only, under the same path. */
   readonly runDir: string;
   /** Becomes /var/log. */
@@ -25,7 +33,7 @@ export async function qemuProgram(): Promise<string[]> {
 }
 
 export function qemuArguments(hardware: GuestHardware): string[] {
-  const { kernel, initramfs, rootDisk, dataDisk, runDir, logDir, tap, environment } = hardware;
+  const { kernel, initramfs, rootDisk, dataDisk, throttled, runDir, logDir, tap, environment } = hardware;
   const hasKvm = existsSync("/dev/kvm") && /\b(vmx|svm)\b/.test(readFileSync("/proc/cpuinfo", "utf8"));
   const kernelArguments = [
     "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check nowatchdog init_on_alloc=0 cryptomgr.notests",
@@ -48,6 +56,12 @@ export function qemuArguments(hardware: GuestHardware): string[] {
     // Only QEMU is ever killed, so the host need not sync.
     ["-drive", `if=none,id=data,format=raw,cache=unsafe,file=${dataDisk}`],
     ...["root", "data"].map((id) => ["-device", `virtio-blk-pci,bus=pcie.0,drive=${id}`]),
+    ...throttled.map(({ serial, iops, throughput }) => [
+      "-drive",
+      `if=none,id=${serial},format=raw,cache=unsafe,file=${runDir}/${serial},` +
+        `throttling.iops-total=${iops},throttling.bps-total=${throughput}`,
+      ...["-device", `virtio-blk-pci,bus=pcie.0,drive=${serial},serial=${serial},num-queues=1`],
+    ]),
     ["-fsdev", `local,id=run,security_model=none,readonly=on,multidevs=remap,path=${runDir}`],
     ["-fsdev", `local,id=logs,security_model=none,path=${logDir}`],
     ...["run", "logs"].map((id) => ["-device", `virtio-9p-pci,bus=pcie.0,fsdev=${id},mount_tag=${id}`]),

@@ -236,6 +236,14 @@ spec:
         variables.usableRates.map(rate, rate[0] + '-' + [int(quantity(string(rate[1])).asApproximateFloat() + 0.5)].map(bits,
           bits % 1000000000 == 0 ? string(bits / 1000000000) + 'g'
           : bits % 1000000 == 0 ? string(bits / 1000000) + 'm' : string(bits))[0])
+    - name: iops
+      expression: string(variables.annotations[?'nodealloc.dev/iops'].orValue('')).trim()
+    - name: disk
+      expression: |-
+        variables.iops.matches(r'^\+?\d{1,9}(\.\d{1,6})?([kM]|[eE]\+?0?\d)?$')
+          ? [quantity(string(variables.iops)).asApproximateFloat()].map(iops,
+            iops > 0.5 && iops <= 1e8 && int(iops * 1000.0 + 0.5) % 1000 == 0, 'iops-' + string(int(iops + 0.5)))
+          : []
     - name: amounts
       expression: |-
         variables.chosen.map(container, {
@@ -261,9 +269,10 @@ spec:
             + (each.mebibytes > 0 ? ['memory-' + string(each.mebibytes) + 'mi'] : [])
             + each.pages.map(pages, string(pages.resource) + '-'
               + (pages.kibibytes % 1024 == 0 ? string(pages.kibibytes / 1024) + 'mi' : string(pages.kibibytes) + 'ki'))
-            + (index == 0 ? variables.network : [])),
+            + (index == 0 ? variables.network + variables.disk : [])),
           'requests': dyn(((each.cpus > 0 ? ['cpu'] : []) + (each.mebibytes > 0 ? ['memory'] : [])
-            + each.pages.map(pages, string(pages.resource)) + (index == 0 && size(variables.network) > 0 ? ['nic'] : []))
+            + each.pages.map(pages, string(pages.resource)) + (index == 0 && size(variables.network) > 0 ? ['nic'] : [])
+            + (index == 0 && size(variables.disk) > 0 ? ['disk'] : []))
             .map(name, index == 0 ? name : name + '-' + string(index + 1)))})
     - name: template
       expression: '''nodealloc-guarantee.'' + variables.holders.map(holder, holder.words.map(word, string(word)).join(''-'')).join(''.'')'
@@ -468,6 +477,14 @@ spec:
         variables.usableRates.map(rate, rate[0] + '-' + [int(quantity(string(rate[1])).asApproximateFloat() + 0.5)].map(bits,
           bits % 1000000000 == 0 ? string(bits / 1000000000) + 'g'
           : bits % 1000000 == 0 ? string(bits / 1000000) + 'm' : string(bits))[0])
+    - name: iops
+      expression: string(variables.annotations[?'nodealloc.dev/iops'].orValue('')).trim()
+    - name: disk
+      expression: |-
+        variables.iops.matches(r'^\+?\d{1,9}(\.\d{1,6})?([kM]|[eE]\+?0?\d)?$')
+          ? [quantity(string(variables.iops)).asApproximateFloat()].map(iops,
+            iops > 0.5 && iops <= 1e8 && int(iops * 1000.0 + 0.5) % 1000 == 0, 'iops-' + string(int(iops + 0.5)))
+          : []
     - name: amounts
       expression: |-
         variables.chosen.map(container, {
@@ -493,9 +510,10 @@ spec:
             + (each.mebibytes > 0 ? ['memory-' + string(each.mebibytes) + 'mi'] : [])
             + each.pages.map(pages, string(pages.resource) + '-'
               + (pages.kibibytes % 1024 == 0 ? string(pages.kibibytes / 1024) + 'mi' : string(pages.kibibytes) + 'ki'))
-            + (index == 0 ? variables.network : [])),
+            + (index == 0 ? variables.network + variables.disk : [])),
           'requests': dyn(((each.cpus > 0 ? ['cpu'] : []) + (each.mebibytes > 0 ? ['memory'] : [])
-            + each.pages.map(pages, string(pages.resource)) + (index == 0 && size(variables.network) > 0 ? ['nic'] : []))
+            + each.pages.map(pages, string(pages.resource)) + (index == 0 && size(variables.network) > 0 ? ['nic'] : [])
+            + (index == 0 && size(variables.disk) > 0 ? ['disk'] : []))
             .map(name, index == 0 ? name : name + '-' + string(index + 1)))})
     - name: template
       expression: '''nodealloc-guarantee.'' + variables.holders.map(holder, holder.words.map(word, string(word)).join(''-'')).join(''.'')'
@@ -506,7 +524,7 @@ spec:
     - name: value
       expression: string(object.metadata.labels['nodealloc.dev/guarantee'])
     - name: keys
-      expression: '[''egress'', ''ingress'', ''egress-limit'', ''containers''].map(key, ''nodealloc.dev/'' + key)'
+      expression: '[''egress'', ''ingress'', ''egress-limit'', ''iops'', ''containers''].map(key, ''nodealloc.dev/'' + key)'
     - name: misplaced
       expression: variables.keys.filter(key, key in object.metadata.labels && !(key in variables.annotations))
     - name: unknownKeys
@@ -530,14 +548,15 @@ spec:
       messageExpression: '''the label nodealloc.dev/guarantee is "'' + variables.value + ''", and must be "true" or "false"; did you mean "'' + string(!variables.value.matches(''(?i)^(f|n|of|0|dis)'')) + ''"?'''
     - expression: size(variables.misplaced) == 0
       messageExpression: variables.misplaced[0] + ' is a label here; make it an annotation'
-    - expression: '!(''nodealloc.dev/iops'' in variables.annotations)'
-      message: the annotation nodealloc.dev/iops is reserved for disks, which this release does not grant; remove it
+    - expression: size(variables.disk) > 0 || !('nodealloc.dev/iops' in variables.annotations)
+      messageExpression: '''the annotation nodealloc.dev/iops is '' + strings.quote(string(variables.iops).find(''(?s)^.{0,80}'')) + ''; write a whole number of operations a second from 1 to 100M, such as 3000 or 3k, or remove the annotation'''
     - expression: size(variables.unknownKeys) == 0
       messageExpression: |-
         'the annotation ' + variables.unknownKeys[0] + ' is unknown; ' + [variables.unknownKeys[0].lowerAscii()].map(key,
           key.matches('/.*(cpu|core|mem|huge)') ? "state CPUs, memory and huge pages in the container's resources"
           : key.matches('/.*lim') ? 'did you mean nodealloc.dev/egress-limit?'
           : key.matches('/con') ? 'did you mean nodealloc.dev/containers?'
+          : key.matches('/(io|disk)') ? 'did you mean nodealloc.dev/iops?'
           : key.matches('/i.*g') ? 'did you mean nodealloc.dev/ingress?'
           : key.matches('/(e|band)') ? 'did you mean nodealloc.dev/egress?'
           : 'a pod may have ' + variables.keys.join(', '))[0]
@@ -679,6 +698,14 @@ spec:
         variables.usableRates.map(rate, rate[0] + '-' + [int(quantity(string(rate[1])).asApproximateFloat() + 0.5)].map(bits,
           bits % 1000000000 == 0 ? string(bits / 1000000000) + 'g'
           : bits % 1000000 == 0 ? string(bits / 1000000) + 'm' : string(bits))[0])
+    - name: iops
+      expression: string(variables.annotations[?'nodealloc.dev/iops'].orValue('')).trim()
+    - name: disk
+      expression: |-
+        variables.iops.matches(r'^\+?\d{1,9}(\.\d{1,6})?([kM]|[eE]\+?0?\d)?$')
+          ? [quantity(string(variables.iops)).asApproximateFloat()].map(iops,
+            iops > 0.5 && iops <= 1e8 && int(iops * 1000.0 + 0.5) % 1000 == 0, 'iops-' + string(int(iops + 0.5)))
+          : []
     - name: amounts
       expression: |-
         variables.chosen.map(container, {
@@ -704,9 +731,10 @@ spec:
             + (each.mebibytes > 0 ? ['memory-' + string(each.mebibytes) + 'mi'] : [])
             + each.pages.map(pages, string(pages.resource) + '-'
               + (pages.kibibytes % 1024 == 0 ? string(pages.kibibytes / 1024) + 'mi' : string(pages.kibibytes) + 'ki'))
-            + (index == 0 ? variables.network : [])),
+            + (index == 0 ? variables.network + variables.disk : [])),
           'requests': dyn(((each.cpus > 0 ? ['cpu'] : []) + (each.mebibytes > 0 ? ['memory'] : [])
-            + each.pages.map(pages, string(pages.resource)) + (index == 0 && size(variables.network) > 0 ? ['nic'] : []))
+            + each.pages.map(pages, string(pages.resource)) + (index == 0 && size(variables.network) > 0 ? ['nic'] : [])
+            + (index == 0 && size(variables.disk) > 0 ? ['disk'] : []))
             .map(name, index == 0 ? name : name + '-' + string(index + 1)))})
     - name: template
       expression: '''nodealloc-guarantee.'' + variables.holders.map(holder, holder.words.map(word, string(word)).join(''-'')).join(''.'')'
@@ -739,7 +767,7 @@ spec:
       message: the pod keeps the claim that `kubectl nodealloc set` gave it, and the label adds nothing until `set --remove`
     - expression: |-
         oldObject == null || oldObject.metadata.?labels[?'nodealloc.dev/guarantee'] == object.metadata.?labels[?'nodealloc.dev/guarantee']
-          && ['egress', 'ingress', 'containers'].all(key,
+          && ['egress', 'ingress', 'iops', 'containers'].all(key,
             oldObject.metadata.?annotations[?('nodealloc.dev/' + key)] == object.metadata.?annotations[?('nodealloc.dev/' + key)])
       message: a pod gets its claim when it is made, so this changes no guarantee; put it in the pod's template, and replace the pod
 ---

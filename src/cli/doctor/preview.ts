@@ -48,7 +48,7 @@ export async function previewOffers({
       const settings = resource.settings.parse(undefined);
       const scan =
         resource.preview?.(settings, environment) ??
-        resource.create(settings, environment).discover({ claimsOn: () => [], pods: () => [] });
+        resource.create(settings, environment).discover({ claims: () => [], claimsOn: () => [], pods: () => [] });
       inventories.set(resource.name, await scan);
     } catch (error) {
       unknown.push(skip(`${resource.name} cannot be judged from here: ${messageOf(error)}`));

@@ -29,7 +29,8 @@ const flags: readonly AmountFlag[] = DIRECTIONS.map((direction) => ({
   description: `bit/s that the pod may ${direction === "egress" ? "send" : "receive"}, such as 100M`,
   deviceType: "nic",
   capacity: direction,
-  ofPodNetwork: true,
+  ofPod: true,
+  needsPodNetwork: true,
   isAlwaysCap: direction === "ingress",
   annotation: `kubernetes.io/${direction}-bandwidth`,
   parse(text) {

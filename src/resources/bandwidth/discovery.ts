@@ -5,6 +5,7 @@ import { type Capacity, type Device, type Finding, type Inventory, numaAttribute
 import { max, min } from "../../support/arithmetic.ts";
 import { readCacheFile, writeCacheFile } from "../../support/cache-file.ts";
 import type { Logger } from "../../support/logger.ts";
+import { matchesGlob } from "../settings.ts";
 import type { FloorPolicy } from "./floors/floors.ts";
 import { UNCLAIMED_SHARE, type Uplink } from "./floors/tree.ts";
 import { RESOURCE_NAME } from "./grants.ts";
@@ -12,14 +13,7 @@ import { deviceName, isHostIfbName, isSegmenterName, PROBE_IFB_NAME } from "./li
 import { type Nic, readNics } from "./nics.ts";
 import { formatRate } from "./rate.ts";
 import { roughly, SendRates } from "./send-rates.ts";
-import {
-  type BandwidthSettings,
-  coversVirtualLinks,
-  type InterfaceRule,
-  ruleFor,
-  ruleMatches,
-  speedValue,
-} from "./settings.ts";
+import { type BandwidthSettings, coversVirtualLinks, type InterfaceRule, ruleFor, speedValue } from "./settings.ts";
 
 const digits = z.string().regex(/^\d+$/);
 const speedsSchema = z.array(z.tuple([z.string(), digits]));
@@ -100,7 +94,7 @@ function whyNoFloors(
 
 function absentInterfaces(rules: readonly InterfaceRule[], nics: readonly Nic[]): Finding[] {
   return rules
-    .filter((rule) => !nics.some((nic) => ruleMatches(rule, nic.name)))
+    .filter((rule) => !nics.some((nic) => matchesGlob(rule.name, nic.name)))
     .map((rule) => ({
       reason: "InterfaceNotFound",
       message: `bandwidth.interfaces lists ${JSON.stringify(rule.name)}, which matches no interface of this node`,

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { QUANTITY_PATTERN } from "../../support/quantity.ts";
-import { type Bounds, booleanSetting, enabledSetting, numaNodeSetting, scalar } from "../settings.ts";
+import { type Bounds, booleanSetting, enabledSetting, matchesGlob, numaNodeSetting, scalar } from "../settings.ts";
 import { formatRate, MIN_RATE, parseRate } from "./rate.ts";
 
 const MIN_LINK_SPEED = 1_000_000n;
@@ -80,27 +80,8 @@ export const bandwidthSettingsSchema = z
 export type BandwidthSettings = z.output<typeof bandwidthSettingsSchema>;
 export type InterfaceRule = BandwidthSettings["interfaces"][number];
 
-function globToRegExp(glob: string): RegExp {
-  const source = glob.replace(/\[(!?)([\w-]+)\]|[^\w]/gu, (token, negated?: string, members?: string) => {
-    if (members !== undefined) return `[${negated ? "^" : ""}${members}]`;
-    if (token === "*") return ".*";
-    return token === "?" ? "." : `\\u{${token.codePointAt(0)?.toString(16)}}`;
-  });
-  return new RegExp(`^${source}$`, "u");
-}
-
-export function ruleMatches(rule: InterfaceRule, name: string): boolean {
-  if (rule.name === name) return true;
-  try {
-    return globToRegExp(rule.name).test(name);
-  } catch {
-    // A range that runs backwards matches nothing, as in a shell.
-    return false;
-  }
-}
-
 export function ruleFor(rules: readonly InterfaceRule[], name: string): InterfaceRule | undefined {
-  return rules.find((rule) => ruleMatches(rule, name));
+  return rules.find((rule) => matchesGlob(rule.name, name));
 }
 
 /** A glob such as `*` would also take in every pod's veth, so it stands for hardware only. */

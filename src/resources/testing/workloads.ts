@@ -56,6 +56,7 @@ export function podView(name: string, containers = [container("app")], started =
 
 export function allocations(claims: readonly ClaimInfo[] = [], pods: readonly PodView[] = []): Allocations {
   return {
+    claims: () => claims,
     claimsOn: (device) => claims.filter(({ grants }) => grants.some((held) => held.device === device)),
     pods: () => pods,
   };

@@ -34,7 +34,7 @@ const calls = {
     }) as typeof resource;
   },
   events: () => events,
-  discover: () => resource.discover({ claimsOn: () => [], pods: () => [] }),
+  discover: () => resource.discover({ claims: () => [], claimsOn: () => [], pods: () => [] }),
   removeClaim: (uid: string) =>
     resource.enforcer.removeClaim({ uid, namespace: "", name: "", alias: "", grants: [], pods: [] }),
   sweep: (held: string[]) => resource.enforcer.sweep(() => new Set(held)),

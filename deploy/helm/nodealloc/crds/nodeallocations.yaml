@@ -48,6 +48,10 @@ spec:
           type: string
           jsonPath: .status.summary.bandwidth
           description: Bit/s over all NICs, in the direction that is fuller, as granted/allocatable, rounded down.
+        - name: IOPS
+          type: string
+          jsonPath: .status.summary.iops
+          description: Operations a second over all disks, as granted/allocatable, rounded down.
         - name: Devices
           type: string
           jsonPath: .status.summary.devices
@@ -140,6 +144,9 @@ spec:
                     ingress:
                       type: string
                       description: Incoming bit/s over all NICs, as granted/allocatable, rounded down.
+                    iops:
+                      type: string
+                      description: Operations a second over all disks, as granted/allocatable, rounded down.
                     devices:
                       type: string
                       description: The devices of other DRA drivers, as held/published.
@@ -209,7 +216,9 @@ spec:
                     properties:
                       name:
                         type: string
-                        description: 'The amount, as `kubectl nodealloc set` names it: cpus, memory, hugepages, egress, ingress.'
+                        description: >-
+                          The amount, as `kubectl nodealloc set` names it: cpus, memory, hugepages, egress, ingress,
+                          iops.
                       state:
                         type: string
                         enum:
@@ -269,7 +278,7 @@ spec:
                         type: boolean
                       type:
                         type: string
-                        description: 'For devices of nodealloc.dev: one of cpu, memory, hugepages, nic.'
+                        description: 'For devices of nodealloc.dev: one of cpu, memory, hugepages, nic, disk.'
                       numaNode:
                         type: integer
                         minimum: 0

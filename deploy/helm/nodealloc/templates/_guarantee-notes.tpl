@@ -43,6 +43,11 @@ egress     guaranteed on NICs that report their speed. Most cloud NICs do not, a
 {{- end }}
 {{- end }}
 ingress    {{ if $noBandwidth }}{{ $noRates }}{{ else if $unenforced }}{{ $idle }}{{ else }}capped, on the same NICs; no value guarantees it{{ end }}
+{{- range (.config.disk | default dict).devices }}
+iops       {{ if $unenforced }}{{ $idle }}{{ else }}guaranteed on {{ .name }} with cgroup v2, if it really does {{ .iops | toJson | trimAll "\"" }} a second{{ end }}
+{{- else }}
+iops       not offered; set disk.devices: [{name: nvme0n1, iops: 200000, throughput: 2G}]
+{{- end }}
 {{- end }}
 
 {{- define "nodealloc.guaranteeNotes" -}}

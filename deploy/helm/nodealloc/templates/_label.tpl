@@ -104,6 +104,14 @@ left out here, and refused once every sidecar has been injected. src/controller/
     variables.usableRates.map(rate, rate[0] + '-' + [int({{ include "nodealloc.celAmount" "rate[1]" }} + 0.5)].map(bits,
       bits % 1000000000 == 0 ? string(bits / 1000000000) + 'g'
       : bits % 1000000 == 0 ? string(bits / 1000000) + 'm' : string(bits))[0])
+- name: iops
+  expression: string(variables.annotations[?'nodealloc.dev/iops'].orValue('')).trim()
+- name: disk
+  expression: >-
+    variables.iops.matches(r'^\+?\d{1,9}(\.\d{1,6})?([kM]|[eE]\+?0?\d)?$')
+      ? [{{ include "nodealloc.celAmount" "variables.iops" }}].map(iops,
+        iops > 0.5 && iops <= 1e8 && int(iops * 1000.0 + 0.5) % 1000 == 0, 'iops-' + string(int(iops + 0.5)))
+      : []
 {{- /* Memory is rounded up to whole Mi and to the least grant, as the scheduler will. Huge pages are in Ki. */}}
 - name: amounts
   expression: >-
@@ -131,9 +139,10 @@ left out here, and refused once every sidecar has been injected. src/controller/
         + (each.mebibytes > 0 ? ['memory-' + string(each.mebibytes) + 'mi'] : [])
         + each.pages.map(pages, string(pages.resource) + '-'
           + (pages.kibibytes % 1024 == 0 ? string(pages.kibibytes / 1024) + 'mi' : string(pages.kibibytes) + 'ki'))
-        + (index == 0 ? variables.network : [])),
+        + (index == 0 ? variables.network + variables.disk : [])),
       'requests': dyn(((each.cpus > 0 ? ['cpu'] : []) + (each.mebibytes > 0 ? ['memory'] : [])
-        + each.pages.map(pages, string(pages.resource)) + (index == 0 && size(variables.network) > 0 ? ['nic'] : []))
+        + each.pages.map(pages, string(pages.resource)) + (index == 0 && size(variables.network) > 0 ? ['nic'] : [])
+        + (index == 0 && size(variables.disk) > 0 ? ['disk'] : []))
         .map(name, index == 0 ? name : name + '-' + string(index + 1)))})
 - name: template
   expression: >-

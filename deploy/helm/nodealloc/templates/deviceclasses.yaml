@@ -1,5 +1,5 @@
 {{- if eq .Values.mode "manage" }}
-{{- $classes := dict "cpu.nodealloc.dev" (dict "type" "cpu") "memory.nodealloc.dev" (dict "type" "memory") "bandwidth.nodealloc.dev" (dict "type" "nic") }}
+{{- $classes := dict "cpu.nodealloc.dev" (dict "type" "cpu") "memory.nodealloc.dev" (dict "type" "memory") "bandwidth.nodealloc.dev" (dict "type" "nic") "disk.nodealloc.dev" (dict "type" "disk") }}
 {{- range .Values.hugePageSizes }}
 {{- $_ := set $classes (include "nodealloc.hugePageClass" .) (dict "type" "hugepages" "pageSize" .) }}
 {{- end }}

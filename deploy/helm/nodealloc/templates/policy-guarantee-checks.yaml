@@ -23,7 +23,7 @@ spec:
     - name: value
       expression: string(object.metadata.labels['nodealloc.dev/guarantee'])
     - name: keys
-      expression: "['egress', 'ingress', 'egress-limit', 'containers'].map(key, 'nodealloc.dev/' + key)"
+      expression: "['egress', 'ingress', 'egress-limit', 'iops', 'containers'].map(key, 'nodealloc.dev/' + key)"
     - name: misplaced
       expression: variables.keys.filter(key, key in object.metadata.labels && !(key in variables.annotations))
     - name: unknownKeys
@@ -49,14 +49,17 @@ spec:
         + string(!variables.value.matches('(?i)^(f|n|of|0|dis)')) + '"?'
     - expression: size(variables.misplaced) == 0
       messageExpression: variables.misplaced[0] + ' is a label here; make it an annotation'
-    - expression: "!('nodealloc.dev/iops' in variables.annotations)"
-      message: the annotation nodealloc.dev/iops is reserved for disks, which this release does not grant; remove it
+    - expression: size(variables.disk) > 0 || !('nodealloc.dev/iops' in variables.annotations)
+      messageExpression: >-
+        'the annotation nodealloc.dev/iops is ' + {{ include "nodealloc.celQuoted" "variables.iops" }}
+        + '; write a whole number of operations a second from 1 to 100M, such as 3000 or 3k, or remove the annotation'
     - expression: size(variables.unknownKeys) == 0
       messageExpression: >-
         'the annotation ' + variables.unknownKeys[0] + ' is unknown; ' + [variables.unknownKeys[0].lowerAscii()].map(key,
           key.matches('/.*(cpu|core|mem|huge)') ? "state CPUs, memory and huge pages in the container's resources"
           : key.matches('/.*lim') ? 'did you mean nodealloc.dev/egress-limit?'
           : key.matches('/con') ? 'did you mean nodealloc.dev/containers?'
+          : key.matches('/(io|disk)') ? 'did you mean nodealloc.dev/iops?'
           : key.matches('/i.*g') ? 'did you mean nodealloc.dev/ingress?'
           : key.matches('/(e|band)') ? 'did you mean nodealloc.dev/egress?'
           : 'a pod may have ' + variables.keys.join(', '))[0]
@@ -171,7 +174,7 @@ spec:
         the pod keeps the claim that `kubectl nodealloc set` gave it, and the label adds nothing until `set --remove`
     - expression: >-
         oldObject == null || oldObject.metadata.?labels[?'nodealloc.dev/guarantee'] == object.metadata.?labels[?'nodealloc.dev/guarantee']
-          && ['egress', 'ingress', 'containers'].all(key,
+          && ['egress', 'ingress', 'iops', 'containers'].all(key,
             oldObject.metadata.?annotations[?('nodealloc.dev/' + key)] == object.metadata.?annotations[?('nodealloc.dev/' + key)])
       message: >-
         a pod gets its claim when it is made, so this changes no guarantee; put it in the pod's template, and replace the pod

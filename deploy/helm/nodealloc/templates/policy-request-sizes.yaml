@@ -20,7 +20,7 @@ spec:
         dyn(object.spec).?devices.?requests.orValue([]).filter(request,
           (has(request.exactly) ? [request.exactly] : request.?firstAvailable.orValue([])).exists(choice,
             choice.?capacity.?requests.orValue({}).exists(name,
-              name.matches('^(nodealloc[.]dev/)?(cpus|size|egress|ingress)$')
+              name.matches('^(nodealloc[.]dev/)?(cpus|size|egress|ingress|iops)$')
               && quantity(string(choice.capacity.requests[name])).isGreaterThan(quantity('1Ei')))))
   validations:
     - expression: size(variables.refused) == 0

@@ -1,10 +1,11 @@
 // What of the host has a set of CPUs that can be changed: interrupts, workqueues and systemd's top-level units.
-import { lstatSync, readlinkSync, statSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { statSync } from "node:fs";
+import { basename, join } from "node:path";
 import { readNodeList, readText, subdirectories, writeValue } from "../../../linux/cgroup-files.ts";
 import { Cgroups } from "../../../linux/cgroups.ts";
 import { difference, formatCpuMask, parseCpuMask } from "../../../linux/cpu-list.ts";
 import { readCpusOfNode, readOnlineCpus } from "../../../linux/cpu-topology.ts";
+import { onNode } from "../../../linux/node-kernel.ts";
 import type { Systemd } from "../../../linux/systemd.ts";
 import { hasCode } from "../../../support/errors.ts";
 
@@ -22,24 +23,9 @@ export interface Affinity {
   effective?(): number[] | undefined;
 }
 
-/** The kernel gives its first PID namespace a fixed number. */
-const FIRST_PID_NAMESPACE = "pid:[4026531836]";
 const NEW_INTERRUPTS = "default";
 /** The kernel places the interrupt itself, the CPUs cannot take it, or it has gone. */
 const REFUSALS = ["EPERM", "EACCES", "EIO", "EINVAL", "ENOSPC", "ENOENT"] as const;
-
-const procDir = (sysfsDir: string): string => join(dirname(sysfsDir), "proc");
-
-/** The agent shares the node's PIDs, so this is false where the node is a container, as in kind. */
-export function ownsKernel(sysfsDir: string): boolean {
-  const link = join(procDir(sysfsDir), "self/ns/pid");
-  return lstatSync(link, { throwIfNoEntry: false }) !== undefined && readlinkSync(link) === FIRST_PID_NAMESPACE;
-}
-
-/** A path as the node sees it. An unprivileged container's own /proc/irq and /sys are read-only. */
-export function onNode(sysfsDir: string, path: string): string {
-  return join(procDir(sysfsDir), "1/root", path);
-}
 
 function mask(name: string, file: string): Affinity {
   return {

@@ -72,7 +72,7 @@ test("a cleanup gives all back, and says so", async () => {
   machine.hold("db", "4-5");
   await agent.resync();
   restart();
-  expect(await agent.cleanUp()).toEqual(expect.arrayContaining(["our affinity of the host's interrupts"]));
+  expect(await agent.cleanUp()).toEqual(expect.arrayContaining(["our setting of the host's interrupts"]));
   expect([...masks("workqueues", "25"), stateOf("db", "app")]).toEqual(["0-7", "5", "member "]);
   expect([machine.readPod("web", "cpuset.cpus"), storedFiles()]).toEqual(["0-7", []]);
 });

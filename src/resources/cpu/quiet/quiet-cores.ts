@@ -5,19 +5,12 @@ import type { Cgroups } from "../../../linux/cgroups.ts";
 import { formatCpuList, union } from "../../../linux/cpu-list.ts";
 import { readOnlineCpus } from "../../../linux/cpu-topology.ts";
 import { EarlierValues } from "../../../linux/earlier-values.ts";
+import { onNode, ownsKernel } from "../../../linux/node-kernel.ts";
 import { connectToSystemd, type Systemd } from "../../../linux/systemd.ts";
 import { HOST, type Setting, type Wanted } from "../../../model/enforcer.ts";
 import type { ResourceEnvironment } from "../../../model/resource-definition.ts";
 import { RESOURCE } from "../grants.ts";
-import {
-  type Affinity,
-  cpusOfFixedInterrupts,
-  hostUnits,
-  interrupts,
-  onNode,
-  ownsKernel,
-  workqueues,
-} from "./affinities.ts";
+import { type Affinity, cpusOfFixedInterrupts, hostUnits, interrupts, workqueues } from "./affinities.ts";
 import { Irqbalance } from "./irqbalance.ts";
 import { type Balancer, KeptOff } from "./kept-off.ts";
 import { type CpuHolder, OPTIONAL, Partitions } from "./partitions.ts";
