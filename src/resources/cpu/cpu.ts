@@ -20,6 +20,7 @@ import {
   overlapWithKubelet,
   rivalOf,
   STATIC_POLICY,
+  TURNED_OFF,
   whyUnenforceable,
 } from "./findings.ts";
 import { countOf, cpuGrants, RESOURCE, whyUncovered } from "./grants.ts";
@@ -38,7 +39,7 @@ function createEnforcer(options: CpuResourceOptions, requests: RequiredRequests,
   const nested = new EarlierValues(join(stateDir, RESOURCE, "nested-cpusets.json"), log);
   const today = (): CpuPlanOptions => {
     const cgroups = new Cgroups(sysfsDir);
-    const whyOff = settings.enabled === false ? DISABLED : kubeletOwnsCpus() ? STATIC_POLICY : undefined;
+    const whyOff = settings.enabled === false ? TURNED_OFF : kubeletOwnsCpus() ? STATIC_POLICY : undefined;
     const cpuset = new Cpuset(cgroups, "cpuset.cpus", nested);
     return { requests, cgroups, cpuset, quiet: quiet.plan(cgroups), whyOff };
   };

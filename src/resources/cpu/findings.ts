@@ -18,10 +18,13 @@ export const STATIC_POLICY: Finding = {
     "set kubelet's cpuManagerPolicy to none, or cpu.enabled to false",
 };
 
-export const DISABLED: Finding = {
+/** For a claim's status. Whatever shows that to a user adds the reason's remedy. */
+export const TURNED_OFF: Finding = {
   reason: "CpusDisabled",
-  message: "cpu.enabled is false on this node, so all its CPUs are shared; set it to true",
+  message: "cpu.enabled is false on this node, so all its CPUs are shared",
 };
+
+export const DISABLED: Finding = { ...TURNED_OFF, message: `${TURNED_OFF.message}; set it to true` };
 
 export const ONLY_COUNTED: Finding = {
   reason: "EnforcementOff",

@@ -1,6 +1,7 @@
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { withoutGuarantee } from "../../enforcement/claim-status.ts";
 import { type EngineRig, startAgent } from "../../enforcement/testing/engine-rig.ts";
 import type { ClaimedPod } from "../../model/enforcer.ts";
 import { allocations, claim, container } from "../testing/workloads.ts";
@@ -339,3 +340,9 @@ test.each([
     expect(cpusOf("web")).toBe("1");
   },
 );
+
+test("a guarantee that is lost to cpu.enabled states the remedy once", async () => {
+  agent = restart({ enabled: false });
+  await agent.resync();
+  expect(withoutGuarantee(await statusOf()).message.match(/to true/g)).toHaveLength(1);
+});
