@@ -9,17 +9,18 @@
  * its resource says so on each pod. The guarantee is lost when it was promised and does not hold. It is promised once
  * it has held, if the claim selected it, or if the device offered it when the pod was starting.
  */
+
 import { boundContainers, type ClaimInfo, type Grant, requestsOf } from "../model/claim-info.ts";
 import type { HeldClaim } from "../model/claim-reader.ts";
 import type { ClaimView, GuaranteeCondition } from "../model/cluster.ts";
 import { type Device, type Finding, GUARANTEED } from "../model/device.ts";
-import { requiredAttributes } from "../model/device-selectors.ts";
 import type { ClaimedPod, EnforcementStatus, GrantGuarantee, Guarantee, ObservedStatus } from "../model/enforcer.ts";
 import { CAVEATS, type Reason, remedyFor } from "../model/reasons.ts";
 import type { EnforcementMode, Resource } from "../model/resource.ts";
 import type { ResourceDefinition } from "../model/resource-definition.ts";
 import type { Pod } from "../pods/pod.ts";
 import { messageOf } from "../support/errors.ts";
+import { DRIVER } from "../support/names.ts";
 import type { Engine } from "./engine.ts";
 import type { Repair } from "./repairs.ts";
 import type { Reporter } from "./reporter.ts";
@@ -221,6 +222,22 @@ export function selectsGuarantee(grant: Grant, view: ClaimView | undefined, reso
   const promises = [GUARANTEED, ...deviceTypes.flatMap(({ features = {} }) => Object.keys(features))];
   const expressions = view?.selectors?.[[grant.request, grant.subrequest].filter(Boolean).join("/")] ?? [];
   return requiredAttributes(expressions).some((name) => promises.includes(name));
+}
+
+const QUOTED_DRIVER = `["']${DRIVER.replaceAll(".", "\\.")}["']`;
+const ATTRIBUTE = String.raw`device\.attributes\[${QUOTED_DRIVER}\](?:\.\??(\w+)|\[\??["'](\w+)["']\])`;
+const DEMAND = new RegExp(String.raw`^\(*(?:true==)?${ATTRIBUTE}(?:\.orValue\(false\))?\)*(?:==true|!=false)?\)*$`);
+
+/**
+ * Those of our attributes that a request's CEL selectors require to be true. CEL is not evaluated, so an expression with
+ * an alternative or a negated group requires nothing.
+ */
+function requiredAttributes(expressions: readonly string[]): string[] {
+  return expressions
+    .map((expression) => expression.replace(/\/\/.*|\s/g, ""))
+    .filter((expression) => !/\|\||!\(|[^.[]\?|\)(==false|!=true)/.test(expression))
+    .flatMap((expression) => expression.split("&&"))
+    .flatMap((term) => DEMAND.exec(term)?.slice(1).find(Boolean) ?? []);
 }
 
 function grantedCapacities({ amounts }: Grant): string[] {

@@ -1,12 +1,13 @@
 /** Joins the claim cache, CDI, NRI and each resource's Enforcer. It knows no resource by name. */
 
 import type { ClaimSetup } from "../claims/ports.ts";
-import type { ClaimInfo, ClaimUse } from "../model/claim-info.ts";
+import { type ClaimInfo, type ClaimUse, chargedGrants } from "../model/claim-info.ts";
 import type { ClaimReader } from "../model/claim-reader.ts";
-import type { ObservedStatus } from "../model/enforcer.ts";
+import type { GrantMount, ObservedStatus } from "../model/enforcer.ts";
 import type { RecordEvent } from "../model/event.ts";
+import type { Resource } from "../model/resource.ts";
 import type { UsageSample } from "../model/usage.ts";
-import { ClaimFiles } from "../runtime/cdi/claim-files.ts";
+import { ClaimFiles, checkNames, isSafeId } from "../runtime/cdi/claim-files.ts";
 import { AgentGate } from "../runtime/cdi/gates.ts";
 import { NriClient } from "../runtime/nri/client.ts";
 import { type Clock, systemClock } from "../support/clock.ts";
@@ -17,7 +18,7 @@ import { until } from "../support/waiting.ts";
 import { whyUnwritable } from "../support/writable.ts";
 import { mayBeInUse, statusOfClaim } from "./claim-status.ts";
 import { type Context, DEFAULT_TIMING, type ResyncTiming } from "./context.ts";
-import { FilesAndMounts } from "./files-and-mounts.ts";
+import { giveBackAll } from "./give-back.ts";
 import { Host } from "./host.ts";
 import { type Availability, type Connect, NriConnection } from "./nri-connection.ts";
 import { NriHooks } from "./nri-hooks.ts";
@@ -63,7 +64,6 @@ function systemPorts(options: EnforcementOptions): EnforcementPorts {
 export class Enforcement implements ClaimSetup {
   readonly #listeners: Listeners<(claimUid?: string) => void>;
   readonly #lock = new KeyedLock();
-  readonly #files: FilesAndMounts;
   readonly #reporter: Reporter;
   readonly #nri: NriConnection;
   /** The pods, by claim, that have been told that NRI is away. */
@@ -78,10 +78,9 @@ export class Enforcement implements ClaimSetup {
     private readonly options: EnforcementOptions,
     private readonly ports = systemPorts(options),
   ) {
-    const { mode, resources, pods, recordEvent, log, connectingMs = 10_000 } = options;
+    const { mode, pods, recordEvent, log, connectingMs = 10_000 } = options;
     const availabilityChanged = (): void => this.#availabilityChanged();
     this.#listeners = new Listeners(log);
-    this.#files = new FilesAndMounts({ mode, resources, files: ports.files, host: ports.host, lock: this.#lock, log });
     this.#reporter = new Reporter(recordEvent, log);
     this.#nri = new NriConnection({
       ...ports,
@@ -139,15 +138,27 @@ export class Enforcement implements ClaimSetup {
   }
 
   ensure(claim: ClaimInfo): Promise<void> {
-    return this.#files.ensure(claim);
+    const { mode } = this.options;
+    const { files } = this.ports;
+    return this.#lock.run([claim.uid], async () => {
+      checkNames(claim);
+      const mounts: GrantMount[] = [];
+      if (mode !== "none") {
+        await files.noteEnforced(claim);
+        for (const { enforcer } of this.#resourcesOf(claim))
+          mounts.push(...((await enforcer.prepareClaim?.(claim)) ?? []));
+      }
+      await files.ensure(claim, mounts, mode === "required");
+    });
   }
 
-  withdraw(uid: string): Promise<void> {
-    return this.#files.withdraw(uid);
+  async withdraw(uid: string): Promise<void> {
+    if (isSafeId(uid)) await this.#lock.run([uid], () => this.ports.files.removeSpec(uid));
   }
 
-  remove(uid: string, claim: ClaimInfo | undefined): Promise<void> {
-    const { pods } = this.options;
+  async remove(uid: string, claim: ClaimInfo | undefined): Promise<void> {
+    const { mode, pods, log } = this.options;
+    const { files } = this.ports;
     const users = pods.usersOf(uid);
     for (const pod of pods.synchronized ? users.filter(({ containers }) => containers.length > 0) : []) {
       const why = "it was released while the pod still runs, so its limits are no longer kept";
@@ -156,7 +167,30 @@ export class Enforcement implements ClaimSetup {
     pods.unbind(uid);
     if (users.length > 0) this.#announce(uid);
     this.#toldOfOutage.delete(uid);
-    return this.#files.remove(uid, claim);
+    // `ensure` refuses such a UID, so nothing bears it.
+    if (!isSafeId(uid)) return;
+    await this.#lock.run([uid], async () => {
+      await files.removeSpec(uid);
+      if (mode !== "none") {
+        await this.#removeFromKernel(uid, claim);
+      } else if (files.wasEnforced(uid)) {
+        // This agent may lack the privileges of the one that enforced the claim, and that must not strand the pod.
+        await this.#removeFromKernel(uid, claim).catch((err: unknown) =>
+          log.warn({ claimUid: uid, err }, "cannot remove limits left from before enforcement was turned off"),
+        );
+      }
+      await files.remove(uid);
+    });
+  }
+
+  async #removeFromKernel(uid: string, claim: ClaimInfo | undefined): Promise<void> {
+    const resources = claim ? this.#resourcesOf(claim) : this.options.resources;
+    const known = claim ?? { uid, namespace: "", name: "", alias: uid, grants: [], pods: [] };
+    for (const { enforcer } of resources) await enforcer.removeClaim?.(known);
+  }
+
+  #resourcesOf(claim: ClaimInfo): Resource[] {
+    return this.options.resources.filter((resource) => chargedGrants(claim, resource.name).length > 0);
   }
 
   lastUse(uid: string): Promise<ClaimUse | undefined> {
@@ -193,10 +227,32 @@ export class Enforcement implements ClaimSetup {
     return this.#listeners.add(listener);
   }
 
-  /** Removes files and kernel state that belong to no protected claim, and returns what it removed. */
+  /**
+   * Removes files and kernel state that belong to no protected claim, and returns what it removed. One resource's failure
+   * does not keep the others from their turn.
+   */
   async sweep(): Promise<readonly string[]> {
+    const { mode, resources, log } = this.options;
+    const { files, host } = this.ports;
     const claims = this.#claims;
-    return claims ? this.#files.sweep(() => claims.protectedUids()) : [];
+    if (!claims) return [];
+    const held = (): ReadonlySet<string> => claims.protectedUids();
+    const removed: string[] = [];
+    const heldAtFirst = held();
+    for (const uid of await files.uids()) {
+      if (heldAtFirst.has(uid)) continue;
+      // Asked again under the lock: a prepare may have begun since.
+      removed.push(...(await this.#lock.run([uid], async () => (held().has(uid) ? [] : files.remove(uid)))));
+    }
+    for (const resource of resources) {
+      try {
+        const leftovers = mode === "none" ? giveBackAll([resource], host) : resource.enforcer.sweep?.(held);
+        removed.push(...((await leftovers) ?? []));
+      } catch (err) {
+        log.warn({ resource: resource.name, err }, "cannot look for leftover kernel state");
+      }
+    }
+    return removed;
   }
 
   counters(): Record<keyof Reporter["counts"] | "reconnects", number> {

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { Iproute } from "../../linux/iproute/iproute.ts";
 import type { ClaimInfo } from "../../model/claim-info.ts";
-import type { ClaimedPod, EnforcementStatus, Enforcer, GrantMount } from "../../model/enforcer.ts";
+import type { ClaimedPod, EnforcementStatus, Enforcer } from "../../model/enforcer.ts";
 import type { RecordEvent } from "../../model/event.ts";
 import type { EnforcementMode } from "../../model/resource.ts";
 import type { Sandbox } from "../../model/sandbox.ts";
@@ -56,10 +56,6 @@ export class BandwidthEnforcer implements Enforcer {
     private readonly mode: EnforcementMode,
   ) {
     this.#shaper = new Shaper(this.attachments);
-  }
-
-  async prepareClaim(): Promise<readonly GrantMount[]> {
-    return [];
   }
 
   async applyToPod(pod: ClaimedPod): Promise<void> {
