@@ -1,7 +1,7 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, type OutgoingHttpHeaders } from "node:http2";
 import { isIP } from "node:net";
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from "node:tls";
-import type { Credentials } from "./credentials.ts";
+import { type Credentials, hostOf } from "./credentials.ts";
 import type { Timing } from "./timing.ts";
 
 // The server counts a stream until it has seen our reset, so its limit is not used in full.
@@ -20,7 +20,7 @@ export class Connection {
   private timer: NodeJS.Timeout;
 
   constructor(server: URL, tls: ConnectionOptions, timing: Timing, onClose: () => void) {
-    const host = server.hostname.replace(/^\[|\]$/g, "");
+    const host = hostOf(server);
     // The socket is ours because a session ends its own politely, which a dead peer can hold up for minutes.
     this.socket = connectTls({
       host,

@@ -1,4 +1,5 @@
 // From the API server's pods and claims to the frozen views that the rest of the program reads.
+
 import type { V1Container, V1DeviceRequestAllocationResult } from "@kubernetes/client-node";
 import type {
   AllocatedDevice,
@@ -10,6 +11,7 @@ import type {
 } from "../model/cluster.ts";
 import { deepFreeze } from "../support/json-values.ts";
 import { DRIVER } from "../support/names.ts";
+import { statusesOf } from "./pod-status.ts";
 import { type Wire, type WireClaim, type WirePod, wireAmount, wireMillis } from "./wire.ts";
 
 const EXTENDED_RESOURCES_ALIAS = "extended-resources";
@@ -18,7 +20,7 @@ export function toPodView(pod: WirePod): PodView {
   const { metadata, spec, status } = pod;
   if (!metadata.uid || !metadata.namespace || !spec) throw new Error("the pod has no UID, namespace or spec");
   const staticUid = metadata.annotations?.["kubernetes.io/config.mirror"];
-  const statuses = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+  const statuses = statusesOf(pod);
   const annotations = Object.entries(metadata.annotations ?? {}).filter(([key]) => key.startsWith(`${DRIVER}/`));
   const oomKilled = statuses
     .flatMap(({ state, lastState }) => [state?.terminated, lastState?.terminated])

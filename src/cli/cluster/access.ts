@@ -1,5 +1,4 @@
-import { CommandClient } from "../../kube/command-client.ts";
-import { CommandTransport } from "../../kube/command-transport.ts";
+import { CommandClient, CommandTransport } from "../../kube/command-client.ts";
 import { findTarget, type TargetOptions } from "../../kube/kubeconfig.ts";
 import { remark } from "../shared/output.ts";
 
