@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { rmSync, symlinkSync } from "node:fs";
 import type { Registry } from "prom-client";
-import { messageOf, NodeallocError } from "../support/errors.ts";
+import { invalid, messageOf, unavailable } from "../support/errors.ts";
 import { createSharedServer, type HttpAnswer } from "./http-server.ts";
 import type { ListenAddress } from "./options.ts";
 
@@ -33,9 +33,7 @@ export class Probes {
     try {
       await once(this.#server.listen({ port, ...(host ? { host } : {}) }), "listening");
     } catch (error) {
-      throw new NodeallocError("unavailable", `cannot serve on --listen ${host}:${port}: ${messageOf(error)}`, {
-        cause: error,
-      });
+      throw unavailable(`cannot serve on --listen ${host}:${port}`, error);
     }
   }
 
@@ -66,9 +64,7 @@ export class Probes {
       rmSync(this.readyFile, { force: true });
       if (this.#state.ready) symlinkSync(`/proc/${process.pid}`, this.readyFile);
     } catch (error) {
-      throw new NodeallocError("invalid", `cannot write --ready-file ${this.readyFile}: ${messageOf(error)}`, {
-        cause: error,
-      });
+      throw invalid(`cannot write --ready-file ${this.readyFile}: ${messageOf(error)}`, { cause: error });
     }
   }
 }

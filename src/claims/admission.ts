@@ -1,10 +1,12 @@
 /** Every check that a claim passes before it is granted. */
+
 import { type ClaimInfo, chargedGrants, type Grant, type PodUse } from "../model/claim-info.ts";
 import type { AllocatedDevice, ClaimView } from "../model/cluster.ts";
 import type { Resource } from "../model/resource.ts";
 import type { LiveSandbox } from "../model/sandbox.ts";
 import { excess } from "../support/arithmetic.ts";
-import { hasCode, messageOf, NodeallocError } from "../support/errors.ts";
+import { hasCode, invalid, messageOf, NodeallocError } from "../support/errors.ts";
+import { isMapping } from "../support/json-values.ts";
 import { qualifiedName } from "../support/names.ts";
 import { formatQuantity, type Unit } from "../support/quantity.ts";
 import { listFirst } from "../support/short-list.ts";
@@ -117,8 +119,7 @@ function checkRoom(state: NodeState, claim: ClaimInfo, replaced: ClaimInfo | und
       if (wanted === 0n || held + wanted <= allocatable) continue;
       const show = (value: bigint): string => formatQuantity(value, unit);
       const need = `it needs ${show(wanted)} ${name} of ${device}`;
-      if (wanted > allocatable)
-        throw new NodeallocError("invalid", `${need}, which has only ${show(allocatable)} in all`);
+      if (wanted > allocatable) throw invalid(`${need}, which has only ${show(allocatable)} in all`);
       const free = excess(allocatable, held);
       const holders = describeHolders(state, claim, device, name, unit);
       throw new Shortage([device], `${need}, where ${show(free)} of ${show(allocatable)} is free; held by ${holders}`);
@@ -158,7 +159,7 @@ function describeClaim(state: NodeState, view: ClaimView, pods: readonly PodUse[
 function describeGrant({ ports, hardware }: NodeState, allocated: AllocatedDevice): Grant {
   const { request, subrequest, className, pool, shareId, adminAccess } = allocated;
   const refuse = (why: string): NodeallocError =>
-    new NodeallocError("invalid", `request ${request} was allocated ${allocated.device} ${why}`);
+    invalid(`request ${request} was allocated ${allocated.device} ${why}`);
   if (pool !== ports.nodeName) throw refuse(`of node ${pool}, and this is node ${ports.nodeName}`);
   const device = hardware.get(allocated.device);
   const resource = ports.resources.find(({ name }) => name === device?.resource);
@@ -195,7 +196,7 @@ function withoutParametersOf(
 ): AllocatedDevice["parameters"] {
   const foreign = others.flatMap(({ parameters }) => parameters ?? []);
   return entries.flatMap(({ source, value }) => {
-    if (typeof value !== "object" || value === null || Array.isArray(value)) return { source, value };
+    if (!isMapping(value)) return { source, value };
     if ("kind" in value && foreign.some(({ kind }) => kind === value.kind)) return [];
     const own = "kind" in value ? () => true : (key: string) => !foreign.some(({ keys }) => keys.includes(key));
     return { source, value: Object.fromEntries(Object.entries(value).filter(([key]) => own(key))) };

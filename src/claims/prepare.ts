@@ -1,6 +1,6 @@
 import { type ClaimInfo, isUid, type PodUse } from "../model/claim-info.ts";
 import { type ClaimView, namesClaim, type ObjectRef, refOf } from "../model/cluster.ts";
-import { messageOf, NodeallocError } from "../support/errors.ts";
+import { invalid, messageOf, NodeallocError } from "../support/errors.ts";
 import { DRIVER, qualifiedName } from "../support/names.ts";
 import { Shortage } from "./admission.ts";
 import { ourDevices, podUse, sameAllocation, watchedUsers } from "./allocation.ts";
@@ -32,7 +32,7 @@ export async function prepare(state: NodeState, claim: ObjectRef, signal: AbortS
     });
 
   try {
-    if (!isUid(uid)) throw new NodeallocError("invalid", `${JSON.stringify(uid)} is not a UID`);
+    if (!isUid(uid)) throw invalid(`${JSON.stringify(uid)} is not a UID`);
     await ports.setup.whenReady(signal);
 
     // The usual case: the watch has prepared the claim already.
@@ -73,12 +73,12 @@ async function readClaim(
 ): Promise<{ view: ClaimView; users: PodUse[] }> {
   const { cluster } = state.ports;
   const view = await cluster.readClaim(claim, signal);
-  if (!view) throw new NodeallocError("invalid", "the claim no longer exists");
+  if (!view) throw invalid("the claim no longer exists");
   if (view.uid !== claim.uid) {
-    throw new NodeallocError("invalid", `the claim was made again: its UID is now ${view.uid}, not ${claim.uid}`);
+    throw invalid(`the claim was made again: its UID is now ${view.uid}, not ${claim.uid}`);
   }
-  if (!view.allocation) throw new NodeallocError("invalid", "the claim is not allocated");
-  if (ourDevices(view).length === 0) throw new NodeallocError("invalid", `the claim has no device of ${DRIVER}`);
+  if (!view.allocation) throw invalid("the claim is not allocated");
+  if (ourDevices(view).length === 0) throw invalid(`the claim has no device of ${DRIVER}`);
 
   const watched = watchedUsers(state, view).map((pod) => podUse(pod, view));
   // Kubelet can know of a pod before our watch does.

@@ -1,6 +1,6 @@
 import { type ClaimInfo, isUid } from "../model/claim-info.ts";
 import { type ObjectRef, refOf } from "../model/cluster.ts";
-import { NodeallocError } from "../support/errors.ts";
+import { invalid } from "../support/errors.ts";
 import { qualifiedName } from "../support/names.ts";
 import { remove, sync } from "./checkpoint-writer.ts";
 import { type Entry, keptForPod, podUidsOf, unprepared } from "./claim-state.ts";
@@ -54,7 +54,7 @@ export async function releaseByHand(state: NodeState, which: string, force: bool
   const label = claim.name ? `${qualifiedName(claim)} (${claim.uid})` : claim.uid;
   await state.lock.run([claim.uid], async () => {
     const why = force ? undefined : whyKept(state, podUidsOf(state.cache.get(claim.uid)));
-    if (why) throw new NodeallocError("invalid", `claim ${label} is kept: ${why}; --force releases it anyway`);
+    if (why) throw invalid(`claim ${label} is kept: ${why}; --force releases it anyway`);
     const about = state.about(claim);
     await remove(state, addTombstone(state, claim, Number.POSITIVE_INFINITY));
     state.ports.log.info(about, "unprepared a claim");
@@ -81,8 +81,7 @@ function findClaim({ cache }: NodeState, which: string): Entry {
   );
   const [entry, other] = matches;
   if (entry && !other) return entry;
-  throw new NodeallocError(
-    "invalid",
+  throw invalid(
     entry
       ? `${which} names several claims; give one of ${matches.map(({ claim }) => claim.uid).join(", ")}`
       : `this node holds no claim ${JSON.stringify(which)}; give a UID or NAMESPACE/NAME`,

@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
+import { isMapping } from "../support/json-values.ts";
 import type { Logger } from "../support/logger.ts";
 import { WorkQueue } from "../support/work-queue.ts";
 import type { ApiClient, WriteMethod } from "./api-client.ts";
@@ -192,16 +193,13 @@ export type Operation =
 /** Keeps a patch far below the 10,000 operations that the API server takes. */
 const MOST_FOR_A_LIST = 500;
 
-const isObject = (value: unknown): value is Record<string, unknown> =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
-
 /**
  * The JSON patch from one value of the member at `path` to another. Libraries compare lists by position, and would
  * resend a sorted list from the first new entry on. `add` also replaces a member, and works where a CRD has pruned it.
  */
 export function diff(before: unknown, after: unknown, path: string): Operation[] {
   if (after === undefined) return before === undefined ? [] : [{ op: "remove", path }];
-  if (isObject(before) && isObject(after)) {
+  if (isMapping(before) && isMapping(after)) {
     return Object.keys({ ...before, ...after }).flatMap((key) =>
       diff(before[key], after[key], `${path}/${key.replaceAll("~", "~0").replaceAll("/", "~1")}`),
     );

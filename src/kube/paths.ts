@@ -25,21 +25,15 @@ export function objectPath(collection: string, name: string): string {
   return `${collection}/${encodeURIComponent(name)}`;
 }
 
-export function podsIn(namespace: string): string {
-  return `${objectPath("/api/v1/namespaces", namespace)}/pods`;
+/** The collection of one namespace. */
+export function namespaced(api: string, namespace: string, plural: string): string {
+  return `${objectPath(`${api}/namespaces`, namespace)}/${plural}`;
 }
 
-export function eventsIn(namespace: string): string {
-  return `${objectPath("/api/v1/namespaces", namespace)}/events`;
-}
-
-export function claimsIn(namespace: string): string {
-  return `${objectPath(`${DRA_API}/namespaces`, namespace)}/resourceclaims`;
-}
-
-export function templatesIn(namespace: string): string {
-  return `${objectPath(`${DRA_API}/namespaces`, namespace)}/resourceclaimtemplates`;
-}
+export const podsIn = (namespace: string): string => namespaced("/api/v1", namespace, "pods");
+export const eventsIn = (namespace: string): string => namespaced("/api/v1", namespace, "events");
+export const claimsIn = (namespace: string): string => namespaced(DRA_API, namespace, "resourceclaims");
+export const templatesIn = (namespace: string): string => namespaced(DRA_API, namespace, "resourceclaimtemplates");
 
 /** A field selector that matches these values exactly. */
 export function selecting(fields: Readonly<Record<string, string>>): string {

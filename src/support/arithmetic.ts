@@ -20,3 +20,7 @@ export function excess(a: bigint, b: bigint): bigint {
 export function roundDown(value: bigint, step: bigint): bigint {
   return value - (value % step);
 }
+
+export function roundUp(value: bigint, step: bigint): bigint {
+  return roundDown(value + step - 1n, step);
+}

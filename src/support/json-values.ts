@@ -1,5 +1,9 @@
 // Plain data: how values that JSON lacks are written, and how a parsed tree is made read-only.
 
+export function isMapping(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
 /** RFC 3339 in whole seconds, as Kubernetes stores times. */
 export function timestamp(milliseconds: number): string {
   return new Date(milliseconds).toISOString().replace(/\.\d+Z$/, "Z");

@@ -59,6 +59,8 @@ export function formatQuantity(value: bigint, unit: Unit): string {
   return `${rest}${suffixes[step]}`;
 }
 
+export const formatBytes = (bytes: bigint): string => formatQuantity(bytes, "bytes");
+
 /** Writes a value for a table, rounded down to one decimal place, such as `22.4Gi`. */
 export function formatRounded(value: bigint, unit: Unit): string {
   const { base, suffixes } = scaleOf(unit);

@@ -1,4 +1,5 @@
 // What the checks read of a cluster, each once. What the user may not read is `undefined`, and told in `unchecked`.
+
 import type {
   V1PersistentVolume,
   V1PersistentVolumeClaim,
@@ -12,6 +13,7 @@ import {
   claimsIn,
   DEVICE_CLASSES,
   NODES,
+  namespaced,
   objectPath,
   PODS,
   podsIn,
@@ -53,8 +55,6 @@ export interface ClaimUse {
 }
 
 const UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed";
-const namespaced = (api: string, namespace: string, plural: string): string =>
-  `${objectPath(`${api}/namespaces`, namespace)}/${plural}`;
 
 /** Admission answers 403 too, in other words. */
 export function isUnauthorized(error: unknown): error is ApiError {

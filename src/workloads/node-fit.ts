@@ -1,10 +1,11 @@
 // Whether one node has room for a pod, as the scheduler would judge its requests and its claim on our devices.
+
 import type { WireDevice } from "../kube/slice-plan.ts";
 import { wireAmount } from "../kube/wire.ts";
 import { GUARANTEED, NUMA_NODE } from "../model/device.ts";
 import type { DeviceType } from "../model/resource-definition.ts";
 import { deviceTypes } from "../resources/registry.ts";
-import { excess, max, roundDown } from "../support/arithmetic.ts";
+import { excess, max, roundUp } from "../support/arithmetic.ts";
 import { DRIVER } from "../support/names.ts";
 import { formatRounded } from "../support/quantity.ts";
 import { alignedSubrequest, type DeviceClaim, insists, plainRequests, type Request } from "./claim-template.ts";
@@ -98,7 +99,7 @@ export function granted({ exactly }: Request, device: WireDevice, capacity: stri
   const { min = "0", step = "1" } = requestPolicy?.validRange ?? {};
   const asked = wireAmount(exactly.capacity.requests[capacity] ?? requestPolicy?.default ?? value);
   const [least, stride] = [wireAmount(min), max(wireAmount(step), 1n)];
-  return least + roundDown(excess(asked, least) + stride - 1n, stride);
+  return least + roundUp(excess(asked, least), stride);
 }
 
 function fitOnDevice(node: Node, request: Request, device: WireDevice, used: readonly Ledger[]): Fit {

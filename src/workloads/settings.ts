@@ -4,6 +4,7 @@
 import * as z from "zod";
 import { amountFlags } from "../resources/registry.ts";
 import { invalid, messageOf } from "../support/errors.ts";
+import { isMapping } from "../support/json-values.ts";
 import { DRIVER } from "../support/names.ts";
 import type { Amount } from "./claim-template.ts";
 import { millis, SIDES } from "./pod-resources.ts";
@@ -59,9 +60,7 @@ export function readSettings(workload: Workload): Settings {
 
 export function encodeSettings(settings: Settings): string {
   const sorted = (_: string, value: unknown): unknown =>
-    typeof value === "object" && value && !Array.isArray(value)
-      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : value;
+    isMapping(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
   return JSON.stringify(Object.fromEntries(settings), sorted);
 }
 

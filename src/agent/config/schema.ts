@@ -1,19 +1,14 @@
 import * as z from "zod";
 import { RESOURCES } from "../../resources/registry.ts";
 import { booleanSetting } from "../../resources/settings.ts";
-import { UNIT_MS } from "../../support/clock.ts";
+import { millisecondsIn } from "../../support/clock.ts";
 
 const DURATION_EXPECTED = "expected a duration with its unit, such as 90s, 5m or 1h30m";
 
 const duration = z
   .string({ error: DURATION_EXPECTED })
   .regex(/^(\d+(\.\d+)?(ms|s|m|h))+$/, DURATION_EXPECTED)
-  .transform((text) =>
-    [...text.matchAll(/([\d.]+)(ms|s|m|h)/g)].reduce(
-      (sum, [, count, unit = ""]) => sum + Number(count) * (UNIT_MS[unit] ?? 0),
-      0,
-    ),
-  );
+  .transform(millisecondsIn);
 
 const settings = {
   enforcement: z

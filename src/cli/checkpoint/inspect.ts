@@ -1,7 +1,7 @@
 import { readingOf } from "../../state-files/read.ts";
 import type { CpuState, DraState, MemoryState, NetworkState, State } from "../../state-files/reading.ts";
 import { qualifiedName } from "../../support/names.ts";
-import { formatQuantity } from "../../support/quantity.ts";
+import { formatBytes } from "../../support/quantity.ts";
 import { openInput } from "./input.ts";
 import { inspectRecords } from "./records.ts";
 import { facts, headingOf, type Report, section, table } from "./report.ts";
@@ -74,20 +74,19 @@ function cpuLines({ policy, defaultCpus, assignments }: CpuState): string[] {
 }
 
 function memoryLines({ policy, nodes, assignments }: MemoryState): string[] {
-  const bytes = (value: bigint): string => formatQuantity(value, "bytes");
   const tables = nodes.flatMap(({ id, cells, tables }) =>
     tables.map(({ resource, total, systemReserved, allocatable, reserved, free }) => [
       String(id),
       cells.join(","),
       resource,
-      ...[total, systemReserved, allocatable, reserved, free].map(bytes),
+      ...[total, systemReserved, allocatable, reserved, free].map(formatBytes),
     ]),
   );
   const blocks = assignments.map(({ podUid, container = WHOLE_POD, resource, size, numaNodes }) => [
     podUid,
     container,
     resource,
-    bytes(size),
+    formatBytes(size),
     numaNodes.join(","),
   ]);
   return [

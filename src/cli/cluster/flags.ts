@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { TargetOptions } from "../../kube/kubeconfig.ts";
-import { UNIT_MS } from "../../support/clock.ts";
+import { millisecondsIn } from "../../support/clock.ts";
 import type { Format } from "../shared/output.ts";
 import { repeated } from "../shared/run-program.ts";
 
@@ -13,12 +13,10 @@ export interface ClusterFlags extends TargetOptions {
 export function parseTimeout(text: string): number {
   // Seconds, or Go's form.
   const duration = /^[\d.]+$/.test(text) ? `${text}s` : text;
-  const parts = [...duration.matchAll(/(\d{1,6}(?:\.\d+)?)(ms|s|m|h)/g)];
-  if (!text || parts.map(([part]) => part).join("") !== duration) {
+  if (!/^(\d{1,6}(\.\d+)?(ms|s|m|h))+$/.test(duration)) {
     throw new InvalidArgumentError("Expected a time such as 30s or 1m30s, or 0 for no limit.");
   }
-  const total = parts.reduce((sum, [, amount, unit = "s"]) => sum + Number(amount) * (UNIT_MS[unit] ?? 1), 0);
-  return Math.min(Math.ceil(total), 2 ** 31 - 1);
+  return Math.min(Math.ceil(millisecondsIn(duration)), 2 ** 31 - 1);
 }
 
 /** kubectl's flags for reaching a cluster, with kubectl's meanings. */

@@ -1,4 +1,5 @@
 // One YAML document, read as kubectl reads it: the last of duplicate keys wins, and `<<` merges where it stands.
+
 import {
   type Alias,
   isAlias,
@@ -12,6 +13,7 @@ import {
   visit,
   type YAMLError,
 } from "yaml";
+import { isMapping } from "../../support/json-values.ts";
 import { readPlainScalar } from "../shared/yaml-scalars.ts";
 
 export type YamlNode = ParsedNode | null;
@@ -99,7 +101,7 @@ function resolve(root: YamlNode): Pick<YamlDocument, "value" | "values" | "alias
       .flat()
       .reverse()
       .flatMap((merged) => {
-        if (typeof merged !== "object" || !merged || Array.isArray(merged)) throw new Error("<< takes only mappings");
+        if (!isMapping(merged)) throw new Error("<< takes only mappings");
         return Object.entries(merged);
       });
   };

@@ -1,7 +1,9 @@
 // Changes a YAML document's text where its value is to differ, and nowhere else. A change to an anchored node also
 // reaches its aliases, so the text is read again after each pass, and the next pass mends what then differs.
+
 import { isDeepStrictEqual } from "node:util";
 import { isMap, isScalar, isSeq, type ParsedNode, type YAMLMap, type YAMLSeq } from "yaml";
+import { isMapping } from "../../support/json-values.ts";
 import { renderYaml } from "../shared/output.ts";
 import { isMerge, readYaml, type YamlDocument, type YamlNode, type YamlPair } from "./yaml-document.ts";
 
@@ -14,9 +16,6 @@ interface Splice {
 type Mapping = Record<string, unknown>;
 
 const MAX_PASSES = 50;
-
-const isMapping = (value: unknown): value is Mapping =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
 
 /** The result reads as `wanted`. */
 export function editYaml(original: YamlDocument, wanted: unknown): string {

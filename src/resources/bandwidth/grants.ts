@@ -5,8 +5,9 @@ import type { AllocatedDevice } from "../../model/cluster.ts";
 import type { Device } from "../../model/device.ts";
 import { max, min, sum } from "../../support/arithmetic.ts";
 import { invalid, messageOf, type NodeallocError } from "../../support/errors.ts";
+import { isMapping } from "../../support/json-values.ts";
 import { DRIVER } from "../../support/names.ts";
-import { formatQuantity, parseQuantity } from "../../support/quantity.ts";
+import { formatBytes, parseQuantity } from "../../support/quantity.ts";
 import { quote } from "../../support/safe-text.ts";
 import { bytesIn, DIRECTIONS, type Direction, formatRate, MIN_RATE, parseRate } from "./rate.ts";
 import { type InterfaceRule, ruleFor } from "./settings.ts";
@@ -36,8 +37,6 @@ export interface BandwidthParameters {
 
 type Source = AllocatedDevice["parameters"][number]["source"];
 
-const formatBytes = (bytes: bigint): string => formatQuantity(bytes, "bytes");
-
 function wrongParameters(source: Source, problem: string): NodeallocError {
   const owner = source === "class" ? "DeviceClass" : "claim";
   return invalid(`the ${owner}'s bandwidth parameters are wrong: ${problem}`);
@@ -66,7 +65,7 @@ function readRate(source: Source, key: string, value: unknown): bigint | undefin
 }
 
 function readEntry(source: Source, value: unknown): BandwidthParameters & { burst?: bigint } {
-  if (typeof value !== "object" || value === null || Array.isArray(value)) {
+  if (!isMapping(value)) {
     throw wrongParameters(source, "expected an object such as {burst: 256Ki}");
   }
   const fields: Record<string, unknown> = { apiVersion: API_VERSION, kind: KIND, ...value };

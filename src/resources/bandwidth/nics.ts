@@ -1,9 +1,10 @@
 // What sysfs says of the node's links.
+
 import { existsSync } from "node:fs";
 import { readdir, readFile, readlink, realpath } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { max, min } from "../../support/arithmetic.ts";
-import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
+import { hasCode, unavailable } from "../../support/errors.ts";
 
 /** Where a NIC sits in the machine. What sysfs does not know is absent. */
 export interface Locality {
@@ -150,6 +151,6 @@ export async function readNics(sysfsDir: string, wanted: (name: string) => "any"
     }
     return nics;
   } catch (error) {
-    throw new NodeallocError("unavailable", `cannot read the NICs in ${root}: ${messageOf(error)}`, { cause: error });
+    throw unavailable(`cannot read the NICs in ${root}`, error);
   }
 }

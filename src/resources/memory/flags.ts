@@ -1,5 +1,5 @@
 import type { AmountFlag } from "../../model/amount-flag.ts";
-import { max, roundDown } from "../../support/arithmetic.ts";
+import { max, roundUp } from "../../support/arithmetic.ts";
 import { invalid } from "../../support/errors.ts";
 import { DRIVER } from "../../support/names.ts";
 import { parseQuantity } from "../../support/quantity.ts";
@@ -8,8 +8,6 @@ import { PAGE_SIZES, parseBytes } from "./bytes.ts";
 import { bytesText, LEAST_MEMORY, MEBIBYTE } from "./kinds.ts";
 
 const MOST = 2n ** 60n;
-
-const roundUp = (bytes: bigint, step: bigint): bigint => roundDown(bytes + step - 1n, step);
 
 function parseAmount(text: string, pageSize: bigint): bigint {
   const bytes = parseBytes(text, pageSize);

@@ -1,5 +1,5 @@
 import type { NumaTopology } from "../../linux/numa-topology.ts";
-import { excess, min, roundDown, sum } from "../../support/arithmetic.ts";
+import { excess, min, roundDown, roundUp, sum } from "../../support/arithmetic.ts";
 import { deviceName, hugePagesKind, type Kind, MEBIBYTE } from "./kinds.ts";
 import { type MemorySettings, reservedBytes } from "./settings.ts";
 
@@ -37,10 +37,6 @@ export const DRIFT_ALLOWANCE = 64n * MEBIBYTE;
  */
 function neededBySystem(steady: bigint): bigint {
   return 256n * MEBIBYTE + steady / 64n;
-}
-
-function roundUp(bytes: bigint, step: bigint): bigint {
-  return roundDown(bytes + step - 1n, step);
 }
 
 /** Keeps back more, in proportion, of the pools that reserve by default, until all offer no more than kubelet does. */

@@ -1,8 +1,9 @@
 // Under the Static policy kubelet works the tables out again at each start, from the machine and the assignments,
 // and exits if the file's differ. This is the same sum.
+
 import type { NumaTopology } from "../../linux/numa-topology.ts";
 import { max, min, sum } from "../../support/arithmetic.ts";
-import { formatQuantity } from "../../support/quantity.ts";
+import { formatBytes } from "../../support/quantity.ts";
 import { holderOf } from "../content-faults.ts";
 import type { MemoryAssignment, MemoryNode, MemoryState, MemoryTable } from "../reading.ts";
 
@@ -25,13 +26,13 @@ export function expectedTables(state: MemoryState, machine?: NumaTopology): Expe
     nodes.set(id, { id, assignments: 0, cells: [id], tables: idle });
     for (const { resource, allocatable } of tables) {
       if (allocatable < 0n)
-        shortfalls.push(`NUMA node ${id} has ${bytes(-allocatable)} less ${resource} than is set aside`);
+        shortfalls.push(`NUMA node ${id} has ${formatBytes(-allocatable)} less ${resource} than is set aside`);
     }
   }
   for (const block of chargedBlocks(state)) {
     const shortfall = charge(nodes, block);
     if (shortfall)
-      shortfalls.push(`${holderOf(block)} holds ${bytes(block.size)} of ${block.resource}, but ${shortfall}`);
+      shortfalls.push(`${holderOf(block)} holds ${formatBytes(block.size)} of ${block.resource}, but ${shortfall}`);
   }
   return { nodes: [...nodes.values()], shortfalls };
 }
@@ -81,7 +82,7 @@ function sizesOfMachine(state: MemoryState, machine: NumaTopology): Pick<MemoryN
       const allocatable = total - systemReserved - inHugePages;
       return { resource, total, systemReserved, allocatable, reserved: 0n, free: 0n };
     };
-    const pools = hugePages.map(({ pageSize, total }) => table(`hugepages-${bytes(pageSize)}`, total));
+    const pools = hugePages.map(({ pageSize, total }) => table(`hugepages-${formatBytes(pageSize)}`, total));
     const inHugePages = sum(pools.map(({ total }) => total));
     return { id, tables: [...pools, table("memory", memoryTotal, inHugePages)] };
   });
@@ -108,7 +109,7 @@ function charge(nodes: ReadonlyMap<number, Tally>, block: MemoryAssignment): str
     table.free -= taken;
     rest -= taken;
   }
-  return rest > 0n ? `${nodesNamed(block.numaNodes)} is ${bytes(rest)} short` : undefined;
+  return rest > 0n ? `${nodesNamed(block.numaNodes)} is ${formatBytes(rest)} short` : undefined;
 }
 
 function sizeFaults(id: number, stored: MemoryNode | undefined, wanted: MemoryNode | undefined): string[] {
@@ -120,8 +121,8 @@ function sizeFaults(id: number, stored: MemoryNode | undefined, wanted: MemoryNo
     const figure = (["total", "allocatable"] as const).find((name) => was[name] !== is[name]);
     if (!figure) return [];
     const change = is[figure] - was[figure];
-    const figures = `${bytes(was[figure])} in the file and ${bytes(is[figure])} on the machine`;
-    return [`${figure} ${resource} of NUMA node ${id} is ${figures} (${change > 0n ? "+" : ""}${bytes(change)})`];
+    const figures = `${formatBytes(was[figure])} in the file and ${formatBytes(is[figure])} on the machine`;
+    return [`${figure} ${resource} of NUMA node ${id} is ${figures} (${change > 0n ? "+" : ""}${formatBytes(change)})`];
   });
 }
 
@@ -140,7 +141,7 @@ function usageFaults(node: MemoryNode, ...sides: [stored: NodeMap, wanted: NodeM
         sum(node.cells.map((id) => tableOf(side.get(id), resource)?.[figure] ?? 0n)),
       );
       const subject = `${figure} ${resource} of ${nodesNamed(node.cells)}`;
-      if (was !== is) return [`${subject} is ${bytes(was)}, but the entries make it ${bytes(is)}`];
+      if (was !== is) return [`${subject} is ${formatBytes(was)}, but the entries make it ${formatBytes(is)}`];
     }
     return [];
   });
@@ -165,8 +166,4 @@ function nodesNamed(ids: readonly number[]): string {
   return ids.length === 1
     ? `NUMA node ${ids[0]}`
     : `the group of NUMA nodes ${ids.toSorted((a, b) => a - b).join(", ")}`;
-}
-
-function bytes(value: bigint): string {
-  return formatQuantity(value, "bytes");
 }
