@@ -45,10 +45,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     const cluster = lifetime.run(new ClusterCache({ client: api, nodeName, logger: log }));
     const node = lifetime.run(new NodeWatch({ client: api, nodeName, logger: log }));
     addProcessMetrics(metrics, manifest.version);
-    addApiMetrics(metrics, api, () => {
-      const { pods, claims } = cluster.watchStates();
-      return { pods, claims };
-    });
+    addApiMetrics(metrics, api, () => cluster.watchStates());
 
     const context: AgentContext = { options, configFile, lifetime, log, api, cluster, node, metrics, probes };
     await (mode === "observe" ? observe(context) : manage(context));

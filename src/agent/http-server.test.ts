@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
-import { serveUsage } from "./manage/usage-server.ts";
+import { serveUsage } from "./http-server.ts";
 import { Probes } from "./probes.ts";
 
 const CROWD = 200;

@@ -207,8 +207,8 @@ const bytesOf = (value: unknown) => Buffer.byteLength(JSON.stringify(value));
  * Leaves entries out until the status fits. Entries with a problem are kept first, then our own devices. After
  * those the lists take turns, so that a long one cannot crowd out the others.
  */
-function withinSize(status: NodeAllocationStatus, maxBytes = MAX_STATUS_BYTES): NodeAllocationStatus {
-  if (bytesOf(status) <= maxBytes) return status;
+function withinSize(status: NodeAllocationStatus): NodeAllocationStatus {
+  if (bytesOf(status) <= MAX_STATUS_BYTES) return status;
   const { claims, devices, kubelet } = status;
   const candidates = [
     ...claims.map((entry, turn) => ({ entry, turn, tier: entry.problems ? 0 : 2 })),
@@ -217,7 +217,7 @@ function withinSize(status: NodeAllocationStatus, maxBytes = MAX_STATUS_BYTES): 
   ].sort((a, b) => a.tier - b.tier || a.turn - b.turn);
 
   const kept = new Set<object>();
-  let room = maxBytes - bytesOf(keepOnly(status, kept)) - ROOM_FOR_OMITTED;
+  let room = MAX_STATUS_BYTES - bytesOf(keepOnly(status, kept)) - ROOM_FOR_OMITTED;
   for (const { entry } of candidates) {
     const size = bytesOf(entry) + ",".length;
     if (size > room) continue;

@@ -5,10 +5,10 @@ import { lockState } from "../../checkpoint/state-lock.ts";
 import { pluginSockets } from "../../kubelet/socket-paths.ts";
 import type { AgentContext } from "../context.ts";
 import { controlSocket, serveControls } from "../control.ts";
+import { serveUsage } from "../http-server.ts";
 import { type Core, startCore } from "./core.ts";
 import { Driver } from "./driver.ts";
 import { configForNode } from "./node-config.ts";
-import { serveUsage } from "./usage-server.ts";
 
 const SERVE_RETRY_MS = 10_000;
 const LOCK_WAIT_SECONDS = 600;

@@ -1,4 +1,4 @@
-// The thread of state-file-source.ts. It ends after one file, and so gives its memory back.
+// The thread of kubelet-mirror.ts. It ends after one file, and so gives its memory back.
 import { parentPort, workerData } from "node:worker_threads";
 import { readStateFile } from "../../state-files/read.ts";
 
