@@ -13,7 +13,7 @@ import { giveBackAll } from "../enforcement/give-back.ts";
 import { Host } from "../enforcement/host.ts";
 import { pluginSockets } from "../kubelet/socket-paths.ts";
 import { ClaimFiles } from "../runtime/cdi/claim-files.ts";
-import { probeRuntime } from "../runtime/nri/probe.ts";
+import { probeRuntime } from "../runtime/nri/client.ts";
 import { realDisk } from "../support/disk.ts";
 import { invalid, NodeallocError, unavailable } from "../support/errors.ts";
 import { silentLogger } from "../support/logger.ts";

@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
-import { probeRuntime } from "../../src/runtime/nri/probe.ts";
+import { probeRuntime } from "../../src/runtime/nri/client.ts";
 import { claim, claimTemplate, cluster, condition, container, freshNamespace, waitFor } from "../harness/index.ts";
 import {
   BANDWIDTH,

@@ -5,7 +5,7 @@ import { RuntimeService } from "../../generated/cri_pb.ts";
 import { fail, pass, type Result, skip, warn } from "../../model/check.ts";
 import { REASONS } from "../../model/reasons.ts";
 import { RESOURCES } from "../../resources/registry.ts";
-import { probeRuntime } from "../../runtime/nri/probe.ts";
+import { probeRuntime } from "../../runtime/nri/client.ts";
 import { loadStateBytes } from "../../state-files/load.ts";
 import { readStateFile } from "../../state-files/read.ts";
 import { FILE_NAMES } from "../../state-files/reading.ts";

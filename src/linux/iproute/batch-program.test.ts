@@ -2,9 +2,8 @@ import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { BatchProgram } from "./batch-program.ts";
 import { Iproute } from "./iproute.ts";
-import { TIMEOUT_MS } from "./program.ts";
+import { BatchProgram, TIMEOUT_MS } from "./program.ts";
 
 /** A `tc` that takes each line for a shell command, so that a test can choose what it prints, and when. */
 const SCRIPTED_TC = `#!/bin/sh

@@ -1,7 +1,6 @@
 import { NodeallocError } from "../../support/errors.ts";
 import { KeyedLock } from "../../support/keyed-lock.ts";
-import { BatchProgram } from "./batch-program.ts";
-import { type Outcome, type Program, runAlone, type Tool } from "./program.ts";
+import { BatchProgram, type Outcome, type Program, runAlone, type Tool } from "./program.ts";
 
 /** The words after the tool's name. */
 export type Command = readonly string[];

@@ -4,8 +4,7 @@ import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, type Mock, test, vi } from "vitest";
 import { ContainerState } from "../../generated/nri_pb.ts";
 import { silentLogger } from "../../support/logger.ts";
-import { NriClient } from "./client.ts";
-import { probeRuntime } from "./probe.ts";
+import { NriClient, probeRuntime } from "./client.ts";
 import { ScriptedRuntime } from "./testing/scripted-runtime.ts";
 
 let directory: string;
