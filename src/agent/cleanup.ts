@@ -23,7 +23,7 @@ import { CORDON_FILE, controlSocket } from "./control.ts";
 import { LABELS_FILE } from "./manage/node-config.ts";
 import type { NodePaths } from "./options.ts";
 import { createKubeletMirror } from "./reporting/kubelet-mirror.ts";
-import { createResources } from "./resources.ts";
+import { createResources, NO_AGENT } from "./resources.ts";
 
 export interface CleanupOptions extends NodePaths {
   readonly wait: number;
@@ -31,16 +31,6 @@ export interface CleanupOptions extends NodePaths {
 }
 
 type Say = (line: string) => void;
-
-/** Undoing asks for none of these. */
-const NO_AGENT = {
-  kubeletOwnsMemory: () => false,
-  kubeletOwnsCpus: () => false,
-  kubeletAllocatable: () => undefined,
-  drivers: () => [],
-  recordEvent: () => {},
-  log: silentLogger,
-};
 
 /** Removes what the agent has made on this node, and nothing else. Safe to run again after a failure. */
 export async function cleanUp(options: CleanupOptions, say: Say): Promise<void> {

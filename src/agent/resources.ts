@@ -1,8 +1,19 @@
 import type { Resource } from "../model/resource.ts";
 import type { NodeFacts, ResourceEnvironment } from "../model/resource-definition.ts";
 import { RESOURCES } from "../resources/registry.ts";
+import { silentLogger } from "../support/logger.ts";
 import type { Config } from "./config/schema.ts";
 import type { NodePaths } from "./options.ts";
+
+/** For a command that uses the resources without an agent. Undoing asks for none of these. */
+export const NO_AGENT = {
+  kubeletOwnsMemory: () => false,
+  kubeletOwnsCpus: () => false,
+  kubeletAllocatable: () => undefined,
+  drivers: () => [],
+  recordEvent: () => {},
+  log: silentLogger,
+};
 
 export function createResources(
   config: Config,

@@ -1,9 +1,8 @@
 import { Command } from "commander";
 import manifest from "../../package.json" with { type: "json" };
 import { addCheckpointCommand } from "./checkpoint/command.ts";
-import { addControllerCommand } from "./controller-command.ts";
 import { addDoctorCommand } from "./doctor/command.ts";
-import { addNodeCommands } from "./node-commands.ts";
+import { addControllerCommand, addNodeCommands } from "./node-commands.ts";
 import { runProgram } from "./shared/run-program.ts";
 
 // A command's file declares its flags and imports its work only when it runs, so `--help` answers at once.

@@ -1,8 +1,9 @@
-// The commands that run, steer and remove the agent of a node.
+// The commands that run, steer and remove the agent of a node, and the one that runs the cluster's controller.
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { CleanupOptions } from "../agent/cleanup.ts";
 import type { AgentOptions, ListenAddress } from "../agent/options.ts";
-import { NodeallocError } from "../support/errors.ts";
+import type { ControllerOptions } from "../controller/run-controller.ts";
+import { invalid, NodeallocError } from "../support/errors.ts";
 import { escapeControls } from "../support/safe-text.ts";
 import { nodeFlags } from "./shared/node-flags.ts";
 
@@ -15,13 +16,13 @@ function parseListen(text: string): ListenAddress {
   return { host: bracketed ?? plain ?? "", port: Number(port) };
 }
 
-export function listenOption(fallback: string): Option {
+function listenOption(fallback: string): Option {
   return new Option("--listen <host:port>", "where to serve /metrics, /healthz and /readyz")
     .default(parseListen(fallback), fallback)
     .argParser(parseListen);
 }
 
-export function logLevelOption(): Option {
+function logLevelOption(): Option {
   return new Option("--log-level <level>", "the least that is logged")
     .choices(["debug", "info", "warn", "error"])
     .default("info");
@@ -39,7 +40,7 @@ async function whyNoAnswer(stateDir: string): Promise<string> {
     : `no agent is running on ${stateDir}; without one, use nodealloc cleanup`;
 }
 
-export function parseSeconds(text: string): number {
+function parseSeconds(text: string): number {
   if (/^\d{1,5}$/.test(text)) return Number(text);
   throw new InvalidArgumentError("Expected a whole number of seconds.");
 }
@@ -105,5 +106,21 @@ export function addNodeCommands(program: Command): void {
     .action(async (options: CleanupOptions) => {
       const { cleanUp } = await import("../agent/cleanup.ts");
       await cleanUp(options, (line) => console.log(escapeControls(line)));
+    });
+}
+
+export function addControllerCommand(program: Command): void {
+  program
+    .command("controller")
+    .description("make the claim templates of pods that have the label nodealloc.dev/guarantee")
+    .option("--kubeconfig <file>", "how to reach the API server (default: $KUBECONFIG, or the pod's service account)")
+    .addOption(listenOption("127.0.0.1:9479"))
+    .addOption(logLevelOption())
+    .option("--keep-unused <seconds>", "how long a template stays after its last pod", parseSeconds, 600)
+    .option("--no-wake-pods", "do not annotate a pod that came before its template; Kubernetes 1.36 does not need it")
+    .action(async (options: ControllerOptions) => {
+      const { runController } = await import("../controller/run-controller.ts");
+      const failure = await runController(options);
+      if (failure) throw invalid(failure);
     });
 }

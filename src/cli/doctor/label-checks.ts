@@ -7,9 +7,8 @@ import { REASONS } from "../../model/reasons.ts";
 import { listSome } from "../../support/short-list.ts";
 import { LABEL } from "../../workloads/labelled.ts";
 import { byField, type ClusterFacts } from "../cluster/facts.ts";
-import { adviceFor } from "../why/evidence.ts";
+import { adviceFor, isLabelIgnored, readLabelSetup } from "../why/evidence.ts";
 import { controllerTrouble, policyTrouble } from "../why/label.ts";
-import { isLabelIgnored, readLabelSetup } from "../why/label-evidence.ts";
 import type { ClusterScope } from "./check.ts";
 
 const NO_EFFECT = `so the label ${LABEL} does nothing`;

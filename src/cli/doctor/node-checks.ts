@@ -1,26 +1,28 @@
 import { existsSync } from "node:fs";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { Client, credentials, type ServiceError } from "@grpc/grpc-js";
+import type { NodePaths } from "../../agent/options.ts";
+import { NO_AGENT } from "../../agent/resources.ts";
 import { RuntimeService } from "../../generated/cri_pb.ts";
 import { fail, pass, type Result, skip, warn } from "../../model/check.ts";
+import type { Inventory } from "../../model/device.ts";
 import { REASONS } from "../../model/reasons.ts";
+import type { ResourceEnvironment } from "../../model/resource-definition.ts";
 import { RESOURCES } from "../../resources/registry.ts";
 import { probeRuntime } from "../../runtime/nri/client.ts";
 import { loadStateBytes } from "../../state-files/load.ts";
 import { readStateFile } from "../../state-files/read.ts";
 import { FILE_NAMES } from "../../state-files/reading.ts";
 import type { KubeletKind } from "../../state-files/verify/kubelet-readers.ts";
+import { nodeOffers } from "../../status/offers.ts";
 import { hasCode, messageOf, NodeallocError } from "../../support/errors.ts";
 import { callUnary } from "../../support/grpc.ts";
 import { type Mode, type NamedResult, runChecks } from "./check.ts";
-import { OFFERS_CHECK } from "./offer-checks.ts";
-import { previewOffers } from "./preview.ts";
+import { judgeOffers, OFFERS_CHECK } from "./offer-checks.ts";
 
-export interface NodeFlags {
-  readonly kubeletDir: string;
-  readonly cdiDir: string;
-  readonly sysfsDir: string;
-  readonly nriSocket: string;
+export interface NodeFlags extends Omit<NodePaths, "stateDir"> {
   readonly criSocket?: string;
   readonly only?: "cluster" | "node";
 }
@@ -121,4 +123,44 @@ async function readRuntimeInfo(socket: string): Promise<Record<string, string>> 
   } finally {
     client.close();
   }
+}
+
+// What an agent with the default settings would offer on this node. It is for a node whose own agent cannot be asked.
+
+/** A file that cannot be read is another check's to report. */
+async function hasStaticPolicy(kubeletDir: string, kind: "cpu" | "memory"): Promise<boolean> {
+  const bytes = await loadStateBytes(join(kubeletDir, FILE_NAMES[kind])).catch(() => undefined);
+  const reading = bytes && readStateFile(bytes, kind);
+  return reading?.status === "readable" && "policy" in reading.state && /^static$/i.test(reading.state.policy);
+}
+
+export async function previewOffers({ kubeletDir, sysfsDir }: NodeFlags): Promise<Result[]> {
+  const [ownsCpus, ownsMemory] = [
+    await hasStaticPolicy(kubeletDir, "cpu"),
+    await hasStaticPolicy(kubeletDir, "memory"),
+  ];
+  const environment: ResourceEnvironment = {
+    ...NO_AGENT,
+    sysfsDir,
+    // For the caches of a scan, which must not get among an agent's.
+    stateDir: await mkdtemp(join(tmpdir(), "nodealloc-doctor-")),
+    enforcement: "required",
+    kubeletOwnsCpus: () => ownsCpus,
+    kubeletOwnsMemory: () => ownsMemory,
+  };
+  const inventories = new Map<string, Inventory>();
+  const unknown: Result[] = [];
+  for (const resource of RESOURCES) {
+    try {
+      const settings = resource.settings.parse(undefined);
+      const scan =
+        resource.preview?.(settings, environment) ??
+        resource.create(settings, environment).discover({ claimsOn: () => [], pods: () => [] });
+      inventories.set(resource.name, await scan);
+    } catch (error) {
+      unknown.push(skip(`${resource.name} cannot be judged from here: ${messageOf(error)}`));
+    }
+  }
+  await rm(environment.stateDir, { recursive: true });
+  return [...judgeOffers(new Map([["this node with the default settings", nodeOffers(inventories)]])), ...unknown];
 }

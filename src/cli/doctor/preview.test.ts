@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Machine } from "../../resources/cpu/testing/machine.ts";
-import { previewOffers } from "./preview.ts";
+import { previewOffers } from "./node-checks.ts";
 
 test("on a node with no agent, it says what the hardware and kubelet's policy leave, and the value that a cloud NIC needs", async () => {
   const machine = new Machine().usual().write("class/net/ens5", { operstate: "up", speed: -1, "device/numa_node": -1 });

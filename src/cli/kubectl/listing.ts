@@ -16,8 +16,7 @@ import { connect } from "../cluster/access.ts";
 import { byField, ClusterFacts, type NodeReport, readReports } from "../cluster/facts.ts";
 import type { ClusterFlags } from "../cluster/flags.ts";
 import { entryFromStatus } from "../cluster/own-claims.ts";
-import { rounded } from "../shared/amounts.ts";
-import { grantedAmounts, guaranteeCell } from "../shared/grants.ts";
+import { grantedAmounts, guaranteeCell, rounded } from "../shared/grants.ts";
 import { paint, print, printNames, remark, tableOf } from "../shared/output.ts";
 
 interface ListFlags extends ClusterFlags {

@@ -25,8 +25,14 @@ import { ClusterFacts, type NodeReport } from "../cluster/facts.ts";
 import type { ClusterFlags } from "../cluster/flags.ts";
 import { print, remark, renderYaml, sentence } from "../shared/output.ts";
 import { capWarnings } from "./caps.ts";
-import { kustomizeWarnings } from "./kustomize.ts";
-import { type ManifestFile, objectsIn, printManifests, type Revise, readManifests } from "./manifests.ts";
+import {
+  kustomizeWarnings,
+  type ManifestFile,
+  objectsIn,
+  printManifests,
+  type Revise,
+  readManifests,
+} from "./manifests.ts";
 import { chooseAmong, isMutable, parseTargets, readWorkloads, type Target } from "./targets.ts";
 
 /** It also has each amount, under its flag's name. */

@@ -1,6 +1,7 @@
-// The two words that every command has for a grant: guaranteed and capped.
-import { amountFlags, deviceTypeOf } from "../../resources/registry.ts";
-import type { ClaimDeviceStatus, ClaimStatus } from "../../status/schema.ts";
+// How every command shows a grant: its amount, and one of the two words guaranteed and capped.
+import { amountFlags, deviceTypeOf, deviceTypes } from "../../resources/registry.ts";
+import type { ClaimDeviceStatus, ClaimStatus, DeviceStatus } from "../../status/schema.ts";
+import { formatRounded, parseQuantity } from "../../support/quantity.ts";
 
 export interface GrantedAmount {
   /** As `set` names it, such as `egress`. */
@@ -32,4 +33,10 @@ export function namesCalled(word: GrantedAmount["word"], amounts: readonly Grant
 export function guaranteeCell(amounts: readonly GrantedAmount[]): string {
   const words = (["guaranteed", "capped"] as const).filter((word) => namesCalled(word, amounts).length > 0);
   return words.map((word) => (words.length > 1 ? `${word}(${namesCalled(word, amounts)})` : word)).join(",");
+}
+
+/** Shortens a quantity of a device's for reading. Other drivers' units show only in how they spell their amounts. */
+export function rounded(quantity: string, device: Pick<DeviceStatus, "type">): string {
+  const ours = deviceTypes().find(({ type }) => type === device.type);
+  return formatRounded(parseQuantity(quantity), quantity.endsWith("i") ? "bytes" : (ours?.unit ?? "bitsPerSecond"));
 }

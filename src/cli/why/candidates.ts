@@ -6,7 +6,7 @@ import type { DeviceStatus } from "../../status/schema.ts";
 import { DRIVER } from "../../support/names.ts";
 import { matchesLabels } from "../../workloads/selectors.ts";
 import type { NodeReport, WireDeviceClass } from "../cluster/facts.ts";
-import { rounded } from "../shared/amounts.ts";
+import { rounded } from "../shared/grants.ts";
 import type { Evidence } from "./evidence.ts";
 
 export type Choice = Omit<Wire<V1DeviceSubRequest>, "name"> & { readonly adminAccess?: boolean };

@@ -1,6 +1,13 @@
 // Why a pod with the label has no claim.
-import type { Cause, Evidence } from "./evidence.ts";
-import { awaitedTemplate, CONTROLLER, isLabelIgnored, type LabelSetup, POLICY } from "./label-evidence.ts";
+import {
+  awaitedTemplate,
+  type Cause,
+  CONTROLLER,
+  type Evidence,
+  isLabelIgnored,
+  type LabelSetup,
+  POLICY,
+} from "./evidence.ts";
 
 /** Why no new pod would get a claim from its label. */
 export function policyTrouble({ supported, policySince }: LabelSetup): Cause | undefined {

@@ -1,14 +1,16 @@
 // Why a pod has no node: a claim is missing, no device can serve a request, or the devices do not meet a constraint.
 import { type WireClaim, wireAmount } from "../../kube/wire.ts";
+import { GUARANTEED } from "../../model/device.ts";
 import { amountFlags, deviceTypes } from "../../resources/registry.ts";
 import type { ClaimStatus } from "../../status/schema.ts";
 import { DRIVER, qualifiedName } from "../../support/names.ts";
 import { listSome } from "../../support/short-list.ts";
-import { typeOfClass } from "../../workloads/node-fit.ts";
+import { GUARANTEE_SELECTOR } from "../../workloads/claim-template.ts";
+import { isGuaranteed, typeOfClass } from "../../workloads/node-fit.ts";
+import { ANNOTATION } from "../../workloads/settings.ts";
 import { withheld } from "./agent-trouble.ts";
 import { type Candidate, type Choice, lackOf, supplyOf } from "./candidates.ts";
 import type { Cause, Evidence } from "./evidence.ts";
-import { capHint, guaranteesApart, onlyCaps, selectedBy } from "./guarantees.ts";
 import { whyNoTemplate } from "./label.ts";
 
 /** For a pod that has no node yet. */
@@ -133,13 +135,9 @@ function noneOfOurs(className: string, nodes: Set<string> | undefined, evidence:
   };
 }
 
-/** Only for a selector that is no more than the feature, since CEL is not evaluated here. */
 function lacksFeature(claim: string, choice: Choice, candidates: readonly Candidate[]): Cause | undefined {
-  const expressions = (choice.selectors ?? []).map(({ cel }) =>
-    cel?.expression.replace(/\s+|==\s*true/g, "").replaceAll("'", '"'),
-  );
   for (const [feature, hint] of deviceTypes().flatMap(({ features = {} }) => Object.entries(features))) {
-    const isAsked = expressions.includes(`device.attributes["${DRIVER}"].${feature}`);
+    const isAsked = hasSelector(choice, ourAttribute(feature));
     if (!isAsked || candidates.some(({ device }) => device.attributes?.[feature]?.bool)) continue;
     return {
       reason: "NoDevices",
@@ -285,5 +283,69 @@ function withoutCommonValue(attribute: string, bound: readonly RequestCandidates
   return {
     because: `the devices that have room do not agree on it (${values.join("; ")})`,
     hint: "Or wait for a holder to end, or ask for less.",
+  };
+}
+
+// The rest is for a claim that insists on a guarantee, where only caps have room.
+
+/** Only for a selector that is no more than one of these, since CEL is not evaluated here. */
+function hasSelector({ selectors = [] }: Choice, ...spellings: string[]): boolean {
+  return selectors.some(({ cel }) =>
+    spellings.includes(cel?.expression.replace(/\s+|==\s*true/g, "").replaceAll("'", '"') ?? ""),
+  );
+}
+
+const ourAttribute = (name: string): string => `device.attributes["${DRIVER}"].${name}`;
+
+/** Those that the choice's selector of a guarantee leaves, if it has one. */
+function selectedBy(choice: Choice, candidates: readonly Candidate[]): readonly Candidate[] {
+  const insists = hasSelector(choice, GUARANTEE_SELECTOR, ourAttribute(GUARANTEED));
+  return insists ? candidates.filter(({ device }) => isGuaranteed(device)) : candidates;
+}
+
+/** How the pod's owner can settle for a cap. A template that the label's controller made is not theirs to change. */
+function capHint({ pod, label }: Evidence): string {
+  if (pod.metadata.annotations?.[ANNOTATION])
+    return "To accept a cap instead, give the workload `kubectl nodealloc set --no-guaranteed`.";
+  return label ? "" : `To accept a cap instead, take the selector of \`${GUARANTEED}\` out of the claim's template.`;
+}
+
+/** For a choice whose candidates are all capped. */
+function onlyCaps(claim: string, choice: Choice, capped: readonly Candidate[], evidence: Evidence): Cause {
+  const [why] = capped.flatMap(({ node, device, report }) => {
+    const offer = report?.status.offers?.find(({ devices, message }) => message && devices?.includes(device.name));
+    return offer ? `On ${node}: ${offer.message?.replace(/\.$/, "")}.` : [];
+  });
+  const isOld = capped.every(({ device }) => !device.attributes?.[GUARANTEED]);
+  const nodes = listSome(new Set(capped.map(({ node }) => node)));
+  return {
+    reason: "OnlyCapped",
+    because: `claim ${claim} asks for a guarantee, and no device of ${choice.deviceClassName} on ${nodes} gives one`,
+    hint: [isOld ? "Those agents are too old to publish it, so upgrade them." : why, capHint(evidence)]
+      .join(" ")
+      .trim(),
+  };
+}
+
+/** For a claim whose guarantees each exist, but on different nodes. `supply` gives a choice's devices, if known. */
+function guaranteesApart(
+  { metadata, spec }: WireClaim,
+  supply: (choice: Choice) => readonly Candidate[] | undefined,
+  evidence: Evidence,
+): Cause | undefined {
+  const requests = (spec.devices?.requests ?? []).flatMap(({ name, exactly }) => {
+    const candidates = exactly && supply(exactly);
+    return candidates?.every(({ node }) => node) && exactly ? { name, choice: exactly, candidates } : [];
+  });
+  const nodesOf = (candidates: readonly Candidate[]): Set<string> => new Set(candidates.map(({ node }) => node));
+  const overlap = ([first, ...rest]: Set<string>[]): boolean =>
+    [...(first ?? [])].some((node) => rest.every((nodes) => nodes.has(node)));
+  const selected = requests.map(({ choice, candidates }) => nodesOf(selectedBy(choice, candidates)));
+  if (overlap(selected) || !overlap(requests.map(({ candidates }) => nodesOf(candidates)))) return undefined;
+  const places = requests.map(({ name }, at) => `${name} on ${listSome(selected[at] ?? [])}`);
+  return {
+    reason: "OnlyCapped",
+    because: `no one node has room for all that claim ${metadata.name} wants guaranteed (${places.join("; ")})`,
+    hint: capHint(evidence),
   };
 }
