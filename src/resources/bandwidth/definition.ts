@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { Iproute } from "../../linux/iproute/iproute.ts";
 import type { AmountFlag } from "../../model/amount-flag.ts";
 import type { Finding, Inventory } from "../../model/device.ts";
 import type { Resource } from "../../model/resource.ts";
@@ -15,10 +16,11 @@ import { DRIVER } from "../../support/names.ts";
 import { Attachments } from "./attachments.ts";
 import { NicDiscovery } from "./discovery.ts";
 import { BandwidthEnforcer } from "./enforcer.ts";
-import { Floors } from "./floors/floors.ts";
+import { Floors, type UplinkState } from "./floors/floors.ts";
 import { offer } from "./floors/guarantee.ts";
+import { whyTaken } from "./floors/tree.ts";
 import { admitClaim, describeGrant, PARAMETERS, RESOURCE_NAME } from "./grants.ts";
-import { previewNics } from "./preview.ts";
+import { readTrafficControl } from "./kernel-state.ts";
 import { DIRECTIONS, formatRate, parseRate } from "./rate.ts";
 import { type BandwidthSettings, bandwidthSettingsSchema } from "./settings.ts";
 import { checkFloors, checkTrafficControl, kernelTrial } from "./trials.ts";
@@ -141,4 +143,27 @@ export function createBandwidthResource(options: BandwidthOptions): Resource {
     measure: (pods) => counters.measure(pods),
     enforcer: new BandwidthEnforcer(attachments, floors, recordEvent, log, enforcement),
   };
+}
+
+// What an agent would offer of this node's NICs, found by reading alone.
+
+async function previewNics(
+  settings: BandwidthSettings,
+  { sysfsDir, stateDir, log }: ResourceEnvironment,
+): Promise<Inventory> {
+  const { uplinks, capped, ...inventory } = await new NicDiscovery(settings, sysfsDir, stateDir, log).scan();
+  if (inventory.devices.length === 0) return inventory;
+  const trial = checkFloors();
+  if (trial.status === "skip") throw new Error(trial.message);
+  const { qdiscs } = await Iproute.in(undefined, (onHost) => readTrafficControl(onHost, []));
+  const states = new Map<string, UplinkState | Finding>(capped);
+  for (const uplink of uplinks) {
+    const obstacle = whyTaken(qdiscs.get(uplink.name)) ?? (trial.status === "pass" ? undefined : trial.message);
+    states.set(uplink.name, { ...uplink, obstacle, weaknesses: [], granted: 0n });
+  }
+  const devices = inventory.devices.map((device) => {
+    const state = states.get(String(device.attributes.interface));
+    return state ? offer(device, () => state).device : device;
+  });
+  return { ...inventory, devices };
 }

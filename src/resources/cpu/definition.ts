@@ -9,8 +9,8 @@ import { DRIVER } from "../../support/names.ts";
 import { parseMillis } from "../../support/quantity.ts";
 import { quote } from "../../support/safe-text.ts";
 import { createCpuResource } from "./cpu.ts";
-import { whyUnenforceable } from "./findings.ts";
 import { RESOURCE } from "./grants.ts";
+import { whyUnenforceable } from "./plan.ts";
 import { type CpuSettings, cpuSettingsSchema } from "./settings.ts";
 import { cpuUsage } from "./usage.ts";
 

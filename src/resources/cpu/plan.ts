@@ -19,7 +19,6 @@ import type { Container } from "../../model/sandbox.ts";
 import { NodeallocError } from "../../support/errors.ts";
 import { Confinement, type Exclusive } from "../confinement.ts";
 import type { RequiredRequests } from "../required-requests.ts";
-import { whyUnenforceable } from "./findings.ts";
 import { cpuGrants, cpusOf, cpusOfContainer } from "./grants.ts";
 import type { QuietPlan } from "./quiet/quiet-cores.ts";
 
@@ -42,6 +41,10 @@ export function cpuQuota(cgroups: Cgroups): Setting {
     // Crun 1.21 hands -1 to systemd as a huge figure, which overflows there into a quota of 1% at the next resize.
     forRuntime: (value) => ({ cpuQuota: value === NO_QUOTA ? 0n : BigInt(value) }),
   };
+}
+
+export function whyUnenforceable(cgroups: Cgroups): Finding | undefined {
+  return cgroups.lacks("cpuset") ?? cgroups.lacks("cpu");
 }
 
 export interface CpuPlanOptions {

@@ -1,7 +1,14 @@
-import { boundContainers, type ClaimInfo, chargedGrants, type Grant } from "../../model/claim-info.ts";
-import { type Member, phasesOf } from "../../model/phases.ts";
+import {
+  boundContainers,
+  type ClaimInfo,
+  chargedGrants,
+  type Grant,
+  type Holder,
+  type PodUse,
+} from "../../model/claim-info.ts";
+import { type Member, peakOf, phasesOf } from "../../model/phases.ts";
 import { excess, max, sum } from "../../support/arithmetic.ts";
-import { type Kind, RESOURCE } from "./kinds.ts";
+import { bytesText, isHugePages, type Kind, RESOURCE } from "./kinds.ts";
 
 /** All that one request of a claim was granted of one kind. */
 export interface Budget {
@@ -74,4 +81,29 @@ export function statedBeyond<T extends Member>(
     return sum(outside.map(stated)) + excess(sum(inside.map(stated)), granted);
   });
   return needs.reduce(max, 0n);
+}
+
+// Quotas, the scheduler and eviction count a pod's requests, and know nothing of its grants.
+
+/** For huge pages a limit is also a request. */
+function requestOf(pod: PodUse, kind: Kind): bigint {
+  if (isHugePages(kind)) return pod.limits?.[kind] ?? peakOf(pod.containers, ({ limits }) => limits[kind]);
+  return pod.memoryRequest ?? peakOf(pod.containers, ({ memoryRequest }) => memoryRequest);
+}
+
+/** Says which grant is above the pod's requests, if one is. By default it looks at every kind. */
+export function whyUncovered({ pod, claims }: Holder, only?: Kind): string | undefined {
+  const budgets = claims.flatMap(budgetsOf);
+  for (const kind of only ? [only] : new Set(budgets.map((budget) => budget.kind))) {
+    const [requested, granted] = [requestOf(pod, kind), grantedOf(budgets, kind)];
+    if (requested >= granted) continue;
+    const field = `resources.${isHugePages(kind) ? "limits" : "requests"}.${kind}`;
+    return `pod ${pod.name} requests ${bytesText(requested)} of ${kind}, and its claims come to ${bytesText(granted)}; set ${field} to that`;
+  }
+  return undefined;
+}
+
+export function whyRefused(holder: Holder): string | undefined {
+  const why = whyUncovered(holder);
+  return why && `this node has memory.requireRequests: ${why}`;
 }

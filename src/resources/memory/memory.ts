@@ -7,7 +7,7 @@ import { type Allocations, claimsOnAny, type Resource } from "../../model/resour
 import { invalid, messageOf, NodeallocError } from "../../support/errors.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { RequiredRequests } from "../required-requests.ts";
-import { budgetsOf, grantedOf } from "./budgets.ts";
+import { budgetsOf, grantedOf, whyRefused } from "./budgets.ts";
 import { ClaimMounts, type Hugetlbfs, kernelHugetlbfs } from "./claim-mounts.ts";
 import { dedicatedNodes } from "./dedicated.ts";
 import { describeGrant, discoverDevices } from "./discovery.ts";
@@ -17,7 +17,6 @@ import { PARAMETERS } from "./placement.ts";
 import { MemoryPlan, type MemoryPlanOptions } from "./plan.ts";
 import type { Pool } from "./pools.ts";
 import { Protection, protectionSettings, UseWatch } from "./protection.ts";
-import { whyRefused } from "./requests.ts";
 import { Room } from "./room.ts";
 import type { MemoryOptions } from "./settings.ts";
 import { hugePageShortfall, memoryShortfall } from "./shortfalls.ts";

@@ -13,7 +13,7 @@ import { excess, max, sum } from "../../support/arithmetic.ts";
 import { NodeallocError } from "../../support/errors.ts";
 import { qualifiedName } from "../../support/names.ts";
 import type { RequiredRequests } from "../required-requests.ts";
-import { type Budget, budgetsOf, bytesOnDevice, claimUidsOf, memoryBudgets } from "./budgets.ts";
+import { type Budget, budgetsOf, bytesOnDevice, claimUidsOf, memoryBudgets, whyUncovered } from "./budgets.ts";
 import { whyUnenforceable } from "./cgroup-limits.ts";
 import { DedicatedNodes, type DedicatedOptions } from "./dedicated.ts";
 import { type GuaranteeOptions, protects, whyMemoryCapped, whyPagesCapped } from "./guarantees.ts";
@@ -24,7 +24,6 @@ import { placementValues, whyNotLocal } from "./placement.ts";
 import { GRANT_BELOW_REQUEST, isPooled, numaNodesOf, type PodPlan, planPod } from "./pod-plan.ts";
 import { DRIFT_ALLOWANCE, type Pool, poolsOf } from "./pools.ts";
 import { Protection } from "./protection.ts";
-import { whyUncovered } from "./requests.ts";
 import type { Room } from "./room.ts";
 import { bytesOutside } from "./usage.ts";
 

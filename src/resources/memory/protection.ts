@@ -9,11 +9,10 @@ import { type Holder, holdersOf } from "../../model/claim-info.ts";
 import type { ClaimedPod, NodeView, Observation, Setting, Wanted } from "../../model/enforcer.ts";
 import { max, min, roundDown, sum } from "../../support/arithmetic.ts";
 import { hasCode, messageOf, unavailable } from "../../support/errors.ts";
-import { type Budget, budgetsOf, claimUidsOf, grantedOf, memoryBudgets } from "./budgets.ts";
+import { type Budget, budgetsOf, claimUidsOf, grantedOf, memoryBudgets, whyUncovered } from "./budgets.ts";
 import { bytesSetting } from "./cgroup-limits.ts";
 import { MEBIBYTE } from "./kinds.ts";
 import { numaNodesOf, planPod } from "./pod-plan.ts";
-import { whyUncovered } from "./requests.ts";
 
 /** Kubelet's figure for Guaranteed pods. */
 const KILLED_LAST = -997;

@@ -8,6 +8,7 @@
  *
  * Nothing is stored: at its first look at a node, the agent takes over what the cpusets show.
  */
+
 import { join } from "node:path";
 import { readBytes, UNLIMITED } from "../../linux/cgroup-files.ts";
 import { cgroupPath } from "../../linux/cgroup-path.ts";
@@ -15,10 +16,11 @@ import type { Cgroups } from "../../linux/cgroups.ts";
 import { difference, formatCpuList, union } from "../../linux/cpu-list.ts";
 import { Cpuset } from "../../linux/cpuset.ts";
 import { readNodeMemory } from "../../linux/numa-topology.ts";
-import { boundContainers, type ClaimInfo } from "../../model/claim-info.ts";
+import type { ClaimInfo } from "../../model/claim-info.ts";
 import type { ClaimedPod, NodeView, Observation, Wanted } from "../../model/enforcer.ts";
 import type { Container } from "../../model/sandbox.ts";
 import { min, sum } from "../../support/arithmetic.ts";
+import { containersBoundBy } from "../usage.ts";
 import { budgetsOf, bytesOnDevice, memoryBudgets } from "./budgets.ts";
 import { PAGE_SIZES } from "./bytes.ts";
 import { hugetlbFile } from "./cgroup-limits.ts";
@@ -292,8 +294,7 @@ class Pods {
 }
 
 /** The running containers that a memory grant on this NUMA node binds. */
-function containersOn({ claims, containers, sandbox }: ClaimedPod, numaNode: number): Container[] {
-  const budgets = memoryBudgets(claims.flatMap(budgetsOf)).filter(({ numaNodes }) => numaNodes.includes(numaNode));
-  const names = budgets.flatMap((budget) => boundContainers(budget, sandbox.pod.uid));
-  return containers.filter(({ name }) => names.includes(name));
+function containersOn(pod: ClaimedPod, numaNode: number): Container[] {
+  const budgets = memoryBudgets(pod.claims.flatMap(budgetsOf)).filter(({ numaNodes }) => numaNodes.includes(numaNode));
+  return containersBoundBy(pod, budgets);
 }

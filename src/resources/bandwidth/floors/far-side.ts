@@ -15,8 +15,7 @@ import { hostIfbName } from "../link-names.ts";
 import { readProcNet } from "../pod-network.ts";
 import { WIRE_OVERHEAD } from "../segmenter.ts";
 import { roughly, SendRates, SHORTEST_WINDOW_MS } from "../send-rates.ts";
-import type { Floor } from "./assignment.ts";
-import { classId, type Uplink } from "./tree.ts";
+import { classId, type Floor, type Uplink } from "./tree.ts";
 
 export interface Loss {
   readonly nic: string;

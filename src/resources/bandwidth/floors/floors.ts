@@ -17,11 +17,20 @@ import { isAlive, readLinkBytes } from "../pod-network.ts";
 import { convergeSegmenter } from "../segmenter.ts";
 import type { Lacks } from "../trials.ts";
 import { OUR_HANDLE } from "../veth-end.ts";
-import { assignFloors, type Floor, grantsOn } from "./assignment.ts";
 import { Classifier, type Counted, type Source } from "./classifier.ts";
 import { advanceCheck, type CounterCheck } from "./counter-check.ts";
 import { FarSide, type Loss } from "./far-side.ts";
-import { classId, convergeTree, isOurTree, removeTree, type Uplink, whyTaken } from "./tree.ts";
+import {
+  assignFloors,
+  classId,
+  convergeTree,
+  type Floor,
+  grantsOn,
+  isOurTree,
+  removeTree,
+  type Uplink,
+  whyTaken,
+} from "./tree.ts";
 
 /** Pods that are read back together share one look at the kernel. */
 const RECENT_MS = 2000;

@@ -2,29 +2,30 @@
  * Keeps one kind of the host's work off some CPUs. Each affinity gets what it had, less those CPUs, and so gets them back
  * with their release. One that someone else changes meanwhile counts as having had that value.
  */
+
+import { existsSync, readdirSync } from "node:fs";
 import { rm } from "node:fs/promises";
+import { connect } from "node:net";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
-import { difference, formatCpuList, intersection, parseCpuList } from "../../../linux/cpu-list.ts";
+import { difference, formatCpuList, intersection, parseCpuList, parseCpuMask, union } from "../../../linux/cpu-list.ts";
+import type { EarlierValues } from "../../../linux/earlier-values.ts";
 import { HOST, type Setting } from "../../../model/enforcer.ts";
 import { readCacheFile, writeCacheFile } from "../../../support/cache-file.ts";
+import { hasCode, unavailable } from "../../../support/errors.ts";
 import type { Logger } from "../../../support/logger.ts";
 import type { Affinity } from "./affinities.ts";
 
 /** By affinity. `ours` has the value before our last write and the one after it, since the agent may die in between. */
 const storedSchema = z.record(z.string(), z.object({ earlier: z.string(), ours: z.array(z.string()) }));
 
-/** Another program that sets the same affinities, and so has to be told. */
-export interface Balancer {
-  /** Whether one runs that has not been told. */
-  hasNews(): boolean;
-  keepOff(cpus: readonly number[]): Promise<void>;
-}
-
 export interface KeptOffOptions {
   readonly list: () => readonly Affinity[];
   readonly online: () => readonly number[];
-  readonly balancer?: Balancer;
+  /** It sets the same affinities, and so has to be told. */
+  readonly balancer?: Irqbalance;
   readonly file: string;
   readonly log: Logger;
 }
@@ -130,4 +131,64 @@ function elsewhere(
   const open = difference(hasOpen(usual) ? usual : online, closed);
   const near = intersection(open, affinity.near?.() ?? []);
   return hasOpen(near) ? near : open;
+}
+
+// Irqbalance would move interrupts back every ten seconds. Its socket takes a list of CPUs to leave alone, which
+// replaces the list of its own configuration until it restarts.
+
+const TIMEOUT_MS = 500;
+
+export class Irqbalance {
+  #told: readonly string[] = [];
+
+  /** `ownBans` has, by socket, the CPUs that it left alone before it was told of ours. */
+  constructor(
+    private readonly directory: string,
+    private readonly ownBans: EarlierValues,
+  ) {}
+
+  /** Whether one runs that has not been told. */
+  hasNews(): boolean {
+    return this.#sockets().some((socket) => !this.#told.includes(socket));
+  }
+
+  async keepOff(cpus: readonly number[]): Promise<void> {
+    const sockets = this.#sockets();
+    const stored = await this.ownBans.all();
+    for (const socket of sockets) {
+      if (cpus.length > 0) {
+        const own = stored.get(socket) ?? (await this.#banned(socket));
+        await this.ownBans.set(socket, own);
+        await this.#ask(socket, `settings cpus ${formatCpuList(union([parseCpuList(own) ?? [], cpus]))}`);
+      } else if (stored.has(socket)) {
+        await this.#ask(socket, "settings cpus NULL");
+      }
+    }
+    for (const socket of [...stored.keys()]) {
+      if (cpus.length === 0 || !sockets.includes(socket)) await this.ownBans.set(socket, undefined);
+    }
+    if (cpus.length === 0) await this.ownBans.remove();
+    this.#told = sockets;
+  }
+
+  /** Each is named after its process, so a restart shows as a new one. */
+  #sockets(): string[] {
+    const names = existsSync(this.directory) ? readdirSync(this.directory) : [];
+    return names.filter((name) => /^irqbalance\d+\.sock$/.test(name));
+  }
+
+  async #banned(socket: string): Promise<string> {
+    const [, mask = ""] = /BANNED ([\da-f,]+)/.exec(await this.#ask(socket, "setup")) ?? [];
+    return formatCpuList(parseCpuMask(mask) ?? []);
+  }
+
+  /** It takes one message a connection. One that was killed has left a socket that nobody answers. */
+  async #ask(socket: string, message: string): Promise<string> {
+    const connection = connect({ path: join(this.directory, socket), signal: AbortSignal.timeout(TIMEOUT_MS) });
+    connection.end(message);
+    return text(connection).catch((cause: unknown) => {
+      if (hasCode(cause, "ECONNREFUSED") || hasCode(cause, "ENOENT")) return "";
+      throw unavailable("cannot tell irqbalance of the granted CPUs", cause);
+    });
+  }
 }

@@ -18,8 +18,7 @@ import {
   ownsKernel,
   workqueues,
 } from "./affinities.ts";
-import { Irqbalance } from "./irqbalance.ts";
-import { type Balancer, KeptOff } from "./kept-off.ts";
+import { Irqbalance, KeptOff } from "./kept-off.ts";
 import { type CpuHolder, OPTIONAL, Partitions } from "./partitions.ts";
 
 export interface QuietOptions extends Pick<ResourceEnvironment, "sysfsDir" | "stateDir" | "log"> {
@@ -45,7 +44,7 @@ export class QuietCores {
   constructor(private readonly options: QuietOptions) {
     const { sysfsDir, stateDir, log } = options;
     const fileOf = (name: string): string => join(stateDir, RESOURCE, `earlier-${name}.json`);
-    const keptOff = (name: string, list: (sysfsDir: string) => Affinity[], balancer?: Balancer): KeptOff =>
+    const keptOff = (name: string, list: (sysfsDir: string) => Affinity[], balancer?: Irqbalance): KeptOff =>
       new KeptOff(name, {
         list: () => list(sysfsDir),
         online: () => readOnlineCpus(sysfsDir),
