@@ -358,3 +358,33 @@ test("requests whose devices with room are on different NUMA nodes get the const
   });
   expect(withNicOn(1).reason).toBe("Unallocatable");
 });
+
+test("guarantees that lie on different nodes are named, also for a request with alternatives", () => {
+  const keeping = (node, type) => ({
+    ...slice(node),
+    devices: slice(node).devices.map((each) => ({
+      ...each,
+      attributes: { ...each.attributes, guaranteed: { bool: each.attributes.type.string === type } },
+    })),
+  });
+  const pages = selecting(
+    "pages",
+    `device.driver == "${DRIVER}" && device.attributes["${DRIVER}"].type == "hugepages"`,
+  );
+  const selectors = [{ cel: { expression: GUARANTEE_SELECTOR } }];
+  const ofPages = { deviceClassName: "pages", selectors };
+  for (const form of [{ exactly: ofPages }, { firstAvailable: [ofPages, ofPages] }]) {
+    const requests = [
+      { name: "heap", exactly: { ...asking(), selectors } },
+      { name: "pool", ...form },
+    ];
+    const claims = [
+      { alias: "c", claimName: "c", object: { metadata: { name: "c" }, spec: { devices: { requests } } } },
+    ];
+    const slices = [keeping("a", "memory"), keeping("b", "hugepages")];
+    expect(pending(undefined, { claims, slices, classes: [...classes, pages], reports: [] })).toMatchObject({
+      reason: "OnlyCapped",
+      summary: expect.stringContaining("(heap on a; pool on b)"),
+    });
+  }
+});

@@ -333,14 +333,16 @@ function guaranteesApart(
   supply: (choice: Choice) => readonly Candidate[] | undefined,
   evidence: Evidence,
 ): Cause | undefined {
-  const requests = (spec.devices?.requests ?? []).flatMap(({ name, exactly }) => {
-    const candidates = exactly && supply(exactly);
-    return candidates?.every(({ node }) => node) && exactly ? { name, choice: exactly, candidates } : [];
+  const requests = (spec.devices?.requests ?? []).flatMap(({ name, exactly, firstAvailable = [] }) => {
+    const choices = (exactly ? [exactly] : firstAvailable).map((choice) => ({ choice, found: supply(choice) }));
+    if (!choices.every(({ found }) => found?.every(({ node }) => node))) return [];
+    const candidates = choices.flatMap(({ found = [] }) => found);
+    return { name, candidates, kept: choices.flatMap(({ choice, found = [] }) => selectedBy(choice, found)) };
   });
   const nodesOf = (candidates: readonly Candidate[]): Set<string> => new Set(candidates.map(({ node }) => node));
   const overlap = ([first, ...rest]: Set<string>[]): boolean =>
     [...(first ?? [])].some((node) => rest.every((nodes) => nodes.has(node)));
-  const selected = requests.map(({ choice, candidates }) => nodesOf(selectedBy(choice, candidates)));
+  const selected = requests.map(({ kept }) => nodesOf(kept));
   if (overlap(selected) || !overlap(requests.map(({ candidates }) => nodesOf(candidates)))) return undefined;
   const places = requests.map(({ name }, at) => `${name} on ${listSome(selected[at] ?? [])}`);
   return {
