@@ -191,9 +191,9 @@ export class CommandTransport {
 // Which proxy a command's requests go through. kubectl follows Go's rules, which differ from those of npm's packages.
 
 /** `proxyUrl` is the kubeconfig's, which NO_PROXY does not affect. */
-function proxyFor(server: URL, proxyUrl: string | undefined, env = process.env): URL | undefined {
+function proxyFor(server: URL, proxyUrl: string | undefined): URL | undefined {
   const variable = server.protocol === "https:" ? "HTTPS_PROXY" : "HTTP_PROXY";
-  const setting = (name: string): string => env[name] || env[name.toLowerCase()] || "";
+  const setting = (name: string): string => process.env[name] || process.env[name.toLowerCase()] || "";
   const text = proxyUrl ?? (isExempt(server, setting("NO_PROXY")) ? "" : setting(variable));
   if (!text) return undefined;
   const url = text.includes("://") ? text : `http://${text}`;
