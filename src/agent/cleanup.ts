@@ -13,7 +13,7 @@ import { giveBackAll } from "../enforcement/give-back.ts";
 import { Host } from "../enforcement/host.ts";
 import { pluginSockets } from "../kubelet/socket-paths.ts";
 import { ClaimFiles } from "../runtime/cdi/claim-files.ts";
-import { probeRuntime } from "../runtime/nri/probe.ts";
+import { probeRuntime } from "../runtime/nri/client.ts";
 import { realDisk } from "../support/disk.ts";
 import { invalid, NodeallocError, unavailable } from "../support/errors.ts";
 import { silentLogger } from "../support/logger.ts";
@@ -23,7 +23,7 @@ import { CORDON_FILE, controlSocket } from "./control.ts";
 import { LABELS_FILE } from "./manage/node-config.ts";
 import type { NodePaths } from "./options.ts";
 import { createKubeletMirror } from "./reporting/kubelet-mirror.ts";
-import { createResources } from "./resources.ts";
+import { createResources, NO_AGENT } from "./resources.ts";
 
 export interface CleanupOptions extends NodePaths {
   readonly wait: number;
@@ -31,16 +31,6 @@ export interface CleanupOptions extends NodePaths {
 }
 
 type Say = (line: string) => void;
-
-/** Undoing asks for none of these. */
-const NO_AGENT = {
-  kubeletOwnsMemory: () => false,
-  kubeletOwnsCpus: () => false,
-  kubeletAllocatable: () => undefined,
-  drivers: () => [],
-  recordEvent: () => {},
-  log: silentLogger,
-};
 
 /** Removes what the agent has made on this node, and nothing else. Safe to run again after a failure. */
 export async function cleanUp(options: CleanupOptions, say: Say): Promise<void> {
