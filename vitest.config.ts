@@ -1,7 +1,6 @@
-import { basename } from "node:path";
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type Reporter, type TestSpecification } from "vitest/node";
-import { changesValues, INSTALL_FIRST, RUN_WITHOUT_REQUESTS } from "./test/harness/test-files.ts";
+import { changesValues, placeOnGuest } from "./test/harness/test-files.ts";
 
 // These files share one cluster or the machine's two cores, so they run in turn.
 const inTurn = (groupOrder: number, timeoutMs: number) => ({
@@ -33,20 +32,18 @@ const errorsAtOnce: Reporter = {
   },
 };
 
-/** Each change of the chart's values is a rollout, so the files that keep the defaults run back to back. */
-class DefaultValuesFirst extends BaseSequencer {
+/** Each change of the chart's values is a rollout, so the files that keep the same ones run back to back. */
+class FewestRollouts extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
-    const rank = ({ moduleId }: TestSpecification): number =>
-      RUN_WITHOUT_REQUESTS.test(basename(moduleId))
-        ? -0.5 + Number(changesValues(moduleId)) / 4
-        : Number(changesValues(moduleId)) + INSTALL_FIRST.indexOf(basename(moduleId));
+    const rank = ({ project, moduleId }: TestSpecification): number =>
+      project.name.startsWith("guest") ? placeOnGuest(moduleId).rank : Number(changesValues(moduleId));
     return (await super.sort(files)).sort((a, b) => a.project.name.localeCompare(b.project.name) || rank(a) - rank(b));
   }
 }
 
 export default defineConfig({
   test: {
-    sequence: { sequencer: DefaultValuesFirst },
+    sequence: { sequencer: FewestRollouts },
     reporters: ["default", errorsAtOnce],
     teardownTimeout: 60_000,
     projects: [

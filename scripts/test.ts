@@ -33,7 +33,9 @@ const ON_NODE_A = [
   ...["enforcement-fail-closed", "enforcement-nri-off", "enforcement-refusals", "harness", "lost-records", "memory"],
   ...["memory-division", "nodeallocation", "recovery", "repair"],
 ];
-const ON_NO_NODE = ["api-client", "api-watches", "policy-budget", "verify-on-kubelet"];
+const ON_NO_NODE = ["api-client", "api-watches", "policy-budget"];
+/** These need not even the API server, so they share the cluster with the [alone] tests, which mostly wait. */
+const ON_NO_SERVER = ["verify-on-kubelet"];
 const ALONE = String.raw`\[alone\]`;
 
 const all = process.argv.includes("--all");
@@ -82,25 +84,30 @@ async function runOnCluster(): Promise<void> {
     await step(CONTAINERD_1_7, ["--project=cluster"], ["cluster/enforcement-"], { [RUNTIME_VARIABLE]: CONTAINERD_1_7 });
   }
   const files = testFilesIn("cluster");
-  const [onNodeA = [], onNoNode = []] = [ON_NODE_A, ON_NO_NODE].map((names) =>
+  const [onNodeA = [], onNoNode = [], onNoServer = []] = [ON_NODE_A, ON_NO_NODE, ON_NO_SERVER].map((names) =>
     files.filter((file) => names.includes(basename(file).replace(/\..*/, ""))),
   );
   const sharing = [...onNodeA, ...onNoNode];
-  const alone = files.filter((file) => !sharing.includes(file));
+  const alone = files.filter((file) => !sharing.includes(file) && !onNoServer.includes(file));
 
   const { cluster, stop } = await startCluster();
   try {
     const env = { [CLUSTER_VARIABLE]: JSON.stringify(cluster.handle) };
     await step("whole cluster", projects("e2e", "cluster"), [...testFilesIn("e2e"), ...alone], env);
-    await step("alone", projects("cluster"), [`--testNamePattern=${ALONE}`, ...sharing], env);
-    await cluster.restore();
-    await cluster.installAgent();
     const share = (node: string, group: Project, files: string[]): Promise<void> =>
       step(node, projects(group), [`--testNamePattern=^(?!.*${ALONE})`, ...files], {
         ...env,
         [SHARED_VARIABLE]: "1",
         [NODE_VARIABLE]: node,
       });
+    await Promise.all([
+      step("alone", projects("cluster"), [`--testNamePattern=${ALONE}`, ...sharing], env),
+      all && share("no-server", "cluster", onNoServer),
+      // Without its kubelet the guest is no Node yet, so no test sees it.
+      !obstacleTo("guest") && cluster.guest.boot({ kubelet: false }),
+    ]);
+    await cluster.restore();
+    await cluster.installAgent();
     await Promise.all([
       share(NODE_B.name, "guest", []),
       share(NODE_A.name, "cluster", onNodeA),

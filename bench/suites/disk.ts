@@ -82,7 +82,7 @@ export async function disk(host: Cluster, { runs }: { runs: number }): Promise<R
   }
 
   const neighbour = await start(["neighbour"]);
-  for (const [column, iops] of [["No floor"], ["Floor", HALF]] as const) {
+  for (const [column, iops] of [["Floor", HALF], ["No floor"]] as const) {
     const one = await start(["one"], iops);
     await record(column, "Another pod, while it is idle", neighbour);
     await record(column, "Alone", one);

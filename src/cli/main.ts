@@ -8,7 +8,7 @@ import { runProgram } from "./shared/run-program.ts";
 // A command's file declares its flags and imports its work only when it runs, so `--help` answers at once.
 const program = new Command("nodealloc")
   .description(
-    "Grants and enforces cores, NUMA memory, huge pages and NIC bandwidth through DRA, and shows every claim",
+    "Grants and enforces cores, NUMA memory, huge pages, NIC bandwidth and disk I/O through DRA, and shows every claim",
   )
   .version(manifest.version)
   .showHelpAfterError("(add --help for usage)")

@@ -17,7 +17,7 @@ export interface GuestReport {
 
 const WORKERS = 2;
 const PATIENCE = { timeoutMs: 240_000, intervalMs: 1000 };
-const LEFT_IN_CGROUPS = "grep -rs --include=cpuset.cpus.exclusive . /sys/fs/cgroup; ls /var/lib/nodealloc/cpu; true";
+const LEFT_IN_CGROUPS = "grep -rs --include=cpuset.cpus.exclusive . /sys/fs/cgroup || true; ls /var/lib/nodealloc/cpu";
 
 /** Churns holders of cores while the agent is killed and loses its records. Each must be alone, and all be given back. */
 export async function runGuestChaos(host: Cluster, options: ChaosOptions, progress: Progress): Promise<GuestReport> {

@@ -81,11 +81,12 @@ export class Guest extends TestNode {
     if (existsSync(this.swapMark)) throttled.reverse();
     await (existsSync(this.swapMark) ? rm(this.swapMark) : writeFile(this.swapMark, ""));
     const argv = [...qemu, ...qemuArguments({ ...system, ...shared, dataDisk: this.disk, throttled })];
-    await this.powerOn(argv, 50_000).catch((error: unknown) => {
-      // On a busy host, the emulated machine has been seen to hang before systemd starts.
+    // On a busy host, the emulated machine has been seen to hang or crash before systemd starts.
+    const again = (timeoutMs: number) => (error: unknown) => {
       console.error(`booting the guest once more: ${messageOf(error)}`);
-      return this.powerOn(argv, 240_000);
-    });
+      return this.powerOn(argv, timeoutMs);
+    };
+    await this.powerOn(argv, 50_000).catch(again(120_000)).catch(again(240_000));
     await writeFile(this.poweredMark, "");
     await this.prepareBoot(GUEST_CNI_DIR);
     if (HAS_IPV6) await this.sh(`ip address add ${this.address6}/64 dev uplink0; ip route add default via ${GATEWAY6}`);

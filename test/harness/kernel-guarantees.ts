@@ -14,7 +14,7 @@ const FILES = [
 const [PAGE_SLACK, RATE_SLACK] = [2 ** 20, 0.999];
 
 const DISKS = `echo "@disks"; grep -H . /sys/block/vd*/dev /sys/block/vd*/serial $root/io.cost.*
-  find $root -maxdepth 3 -name io.weight -exec grep -sH . {} + 2>/dev/null || true`;
+  find $root -maxdepth 4 -name io.weight -exec grep -sH . {} + 2>/dev/null || true`;
 
 /** One command, which starts few programs: each costs much on the emulated node. */
 export function kernelScript(devices: readonly string[]): string {

@@ -53,6 +53,8 @@ restrict_oom_score_adj = ${node.cgroupDriver !== "systemd"}
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "${CNI_BIN_DIR}"
 conf_dir = "${CNI_CONFIG_DIR}"
+# One program less to start for each pod.
+use_internal_loopback = true
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = { BinaryName = "${node.ociRuntime}", SystemdCgroup = ${node.cgroupDriver === "systemd"} }
