@@ -41,9 +41,9 @@ export async function disk(host: Cluster, { runs }: { runs: number }): Promise<R
 
   /** Each flood is under way when this returns. The function that it returns ends them. */
   async function flood(machines: readonly Machine[], load: string): Promise<() => Promise<void>> {
-    const begin = (machine: Machine): string => `rm -f /tmp/flood_*
-      ${fioOn(machine)} ${job(load, 900)} --write_iops_log=/tmp/flood >/dev/null 2>&1 </dev/null & echo $! >/tmp/flood.pid
-      until [ -e /tmp/flood_iops.1.log ]; do sleep 0.5; done`;
+    const begin = (machine: Machine): string => `cd /tmp; rm -f flooding
+      ${fioOn(machine)} ${job(load, 900)} --exec_prerun='touch flooding' >/dev/null 2>&1 </dev/null & echo $! >/tmp/flood.pid
+      until [ -e flooding ]; do sleep 0.5; done`;
     await Promise.all(machines.map((machine) => machine.sh(begin(machine), SLOW)));
     await sleep(WARM_UP_MS);
     return async () => {
