@@ -30,7 +30,7 @@ async function usagePort() {
   const released = new Promise((resolve) => {
     release = resolve;
   });
-  const server = await serveUsage({ host: "127.0.0.1", port: 0 }, async ([uid]) => {
+  const server = await serveUsage({ host: "127.0.0.1", port: 0 }, async ({ claims: [uid] }) => {
     asked.push(uid);
     if (uid === "slow") await released;
     return [];

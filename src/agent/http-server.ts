@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type Server } from "node:http";
 import type { Socket } from "node:net";
-import { MAX_CLAIMS_ASKED, type UsageSample } from "../model/usage.ts";
+import { MAX_UIDS_ASKED, type UsageQuestion, type UsageSample } from "../model/usage.ts";
 import { messageOf } from "../support/errors.ts";
 import type { ListenAddress } from "./options.ts";
 
@@ -65,20 +65,22 @@ export function createSharedServer(answer: (request: IncomingMessage) => Promise
 }
 
 /**
- * Answers `GET /usage?claims=UID,UID`. The API server's proxy does not say who asks, so the answer names nothing and covers
- * only claims whose UIDs the caller knows, which takes the right to read them.
+ * Answers `GET /usage?claims=UID,UID`, and likewise for `pods` and `nodes`. The API server's proxy does not say who asks, so
+ * the answer names no claim or pod, and covers only objects whose UIDs the caller knows, which takes the right to read them.
  */
 export async function serveUsage(
   { host, port }: ListenAddress,
-  read: (claimUids: readonly string[]) => Promise<readonly UsageSample[]>,
+  read: (question: Required<UsageQuestion>) => Promise<readonly UsageSample[]>,
 ): Promise<Server> {
   const server = createSharedServer(async ({ method, url = "" }) => {
     const [path, query] = url.split("?");
     if (method !== "GET" || path !== "/usage") return { status: 404, body: "try `kubectl nodealloc usage`" };
-    const uids = new URLSearchParams(query).get("claims")?.split(",") ?? [];
-    if (uids.length > MAX_CLAIMS_ASKED)
-      return { status: 400, body: `ask for at most ${MAX_CLAIMS_ASKED} claims at once` };
-    return read(uids).then(
+    const [claims = [], pods = [], nodes = []] = ["claims", "pods", "nodes"].map((kind) =>
+      new URLSearchParams(query).get(kind)?.split(","),
+    );
+    if (Math.max(claims.length, pods.length) > MAX_UIDS_ASKED)
+      return { status: 400, body: `ask for at most ${MAX_UIDS_ASKED} claims or pods at once` };
+    return read({ claims, pods, nodes }).then(
       (samples) => ({ status: 200, body: JSON.stringify({ samples }), contentType: "application/json" }),
       (error) => ({ status: 409, body: messageOf(error) }),
     );

@@ -24,7 +24,7 @@ import { type Availability, type Connect, NriConnection } from "./nri-connection
 import { NriHooks } from "./nri-hooks.ts";
 import { Reporter } from "./reporter.ts";
 import { Resync } from "./resync.ts";
-import { UsageReader } from "./usage.ts";
+import { type Subjects, UsageReader } from "./usage.ts";
 
 export interface EnforcementOptions extends Pick<Context, "mode" | "resources" | "pods" | "log"> {
   readonly sysfsDir: string;
@@ -217,8 +217,8 @@ export class Enforcement implements ClaimSetup {
   }
 
   /** Throws when usage cannot be read at all. */
-  async usageOf(claimUids: readonly string[]): Promise<UsageSample[]> {
-    if (this.#usage) return this.#usage.read(claimUids);
+  async usageOf(subjects: Subjects): Promise<UsageSample[]> {
+    if (this.#usage) return this.#usage.read(subjects);
     throw new NodeallocError("unsupported", "the agent runs with enforcement: none, and does not see containers");
   }
 

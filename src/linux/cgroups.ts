@@ -3,7 +3,7 @@ import { basename, join } from "node:path";
 import { levelsOf, readText, subdirectories } from "./cgroup-files.ts";
 import { ancestorsOf } from "./cgroup-path.ts";
 
-export type Controller = "memory" | "cpu" | "cpuacct" | "cpuset" | "hugetlb" | "io";
+export type Controller = "memory" | "cpu" | "cpuacct" | "cpuset" | "hugetlb" | "io" | "blkio";
 
 const KUBEPODS = /^kubepods$|(^|-)kubepods\.slice$/;
 const QOS_CLASS = /[/-](burstable|besteffort)(\.slice)?$/;

@@ -4,7 +4,7 @@ import type { AllocatedDevice, PodView } from "./cluster.ts";
 import type { Device, Finding, Inventory } from "./device.ts";
 import type { Enforcer } from "./enforcer.ts";
 import type { LiveSandbox } from "./sandbox.ts";
-import type { MeasuredPod, Measurement } from "./usage.ts";
+import type { Figures, MeasuredPod, Measurement } from "./usage.ts";
 
 export type EnforcementMode = "required" | "bestEffort" | "none";
 
@@ -54,6 +54,11 @@ export interface Resource {
   review(allocations: Allocations): readonly Finding[];
   /** Reads what these pods use of their claims, and changes nothing. It runs beside any other call. */
   measure?(pods: readonly MeasuredPod[]): Promise<readonly Measurement[]>;
+  /** What any pod uses in all, and how long it has waited. Its claims show the waiting too. */
+  measureUse?(pod: LiveSandbox): Figures;
+  measureWaiting?(pod: LiveSandbox): Figures;
+  /** What all its users take of a device, by capacity: as `size`, or as a counter such as `cpus_total`. */
+  measureDevice?(device: Device): Figures;
 
   readonly enforcer: Enforcer;
 }

@@ -144,6 +144,9 @@ test("a tenant works in its own namespace, sees no other, and is told which righ
   expect(await as("usage")).toMatch(/^1: .*list pods.*nodealloc-usage-reader/s);
   await bind(agentNamespace, "nodealloc-usage-reader", undefined, user);
   await eventually("usage").toMatch(/^0: .*web .*\/64Mi/s);
+  expect(await as("usage", "--all-pods")).toMatch(/^0: POD .*\nweb [^\n]*\n$/);
+  expect(await as("usage", "--all-pods", "-A")).toMatch(/^1: .*pods/);
+  expect(await as("why", "web")).toMatch(/^0: .*Over 1 s, web was/s);
 
   expect((await ns.waitEvent("refused", /held by a claim of another namespace/)).message).not.toContain(others.name);
 

@@ -34,7 +34,7 @@ const claim = (name) => ({
 });
 const size = { total: "9Gi", allocatable: "8Gi", allocated: "2Gi", free: "6Gi" };
 const report = (node) => ({
-  metadata: meta(node),
+  metadata: { ...meta(node), ownerReferences: [{ kind: "Node", uid: `${node}-uid` }] },
   status: {
     mode: "manage",
     offers: [],
@@ -54,7 +54,11 @@ const agent = (nodeName) => ({
   spec: { nodeName, containers: [{ args: ["--usage-listen=:9478"] }] },
   status: { ...running, conditions: [{ type: "Ready", status: "True" }] },
 });
-const samples = [{ claimUid: "web-uid", podUid: "web-1-uid", at: 0, figures: {} }];
+const samples = [
+  { claimUid: "web-uid", podUid: "web-1-uid", at: 0, figures: {} },
+  ...[1, 2].map((size) => ({ podUid: `web-${size}-uid`, at: 0, figures: { memory_used_bytes: size * 2 ** 20 } })),
+  { device: "memory-0", at: 0, figures: { size: 4.5 * 2 ** 30 } },
+];
 
 /** Selects by `metadata.name`, and by one label. */
 function cluster(extra = {}) {
@@ -94,7 +98,7 @@ const shop = await cluster();
 
 describe.concurrent("kubectl nodealloc", () => {
   test.for([
-    ["top -o wide -l pool=b", 0, /^NODE .* POOL +NUMA +TOTAL +FREE\nb .* b +0 +9Gi +6Gi\n$/],
+    ["top -o wide -l pool=b", 0, /^NODE .* FREE +BUSY +POOL +NUMA +TOTAL\nb .* 6Gi +50% +b +0 +9Gi\n$/],
     ["top", 0, /memory-0 +size \(capped\)/],
     ["claims", 0, /^NAME .* GRANT .*\n(web .* Enforced .* guaranteed +-\n|db .* Prepared .*\) +- +-\n){3}$/],
     ["usage web-1", 0, /^POD .* GRANT.*\nweb-1 .* guaranteed/],
@@ -104,6 +108,9 @@ describe.concurrent("kubectl nodealloc", () => {
     ["claims -o name -l app=web", 0, /^resourceclaim.resource.k8s.io\/web\n$/],
     ["usage web-1 -o wide", 0, /^POD .* MEMORY .* EGRESS .*\nweb-1 .*\n$/],
     ["usage deploy/web -o name", 0, /^pod\/web-1\npod\/web-2\n$/],
+    ["usage --all-pods --sort-by=Memory -l app=web", 0, /^POD +NODE +MEMORY\nweb-2 +b +2Mi\nweb-1 +a +1Mi\n$/],
+    ["usage --sort-by=.metadata.name", 2, /Expected one of cpu, cpu-wait, memory/],
+    ["usage --window=100ms", 2, /from 1s to 10m/],
     ["usage typo", 1, /no pod typo in namespace shop/],
     ["usage web-1 -l app=web", 2, /a name cannot be given with -l/],
     ["why web-1", 0, /the kernel enforces web/],

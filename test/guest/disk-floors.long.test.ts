@@ -3,7 +3,7 @@
 import { readFile } from "node:fs/promises";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { enforcementEvents, killAndKeepAway } from "../cluster/enforcement/observations.ts";
-import { usageOf, why } from "../cluster/explain/commands.ts";
+import { askWhy, usageOf, why } from "../cluster/explain/commands.ts";
 import {
   diskPod,
   diskSettings,
@@ -42,7 +42,8 @@ test("a holder keeps its floor through floods, which a pod without one does not,
     ...options,
     script: `trap exit TERM; ${loads.map((load) => `${FIO_IN_POD} ${job(load, 600)} &`).join(" ")} wait`,
   });
-  const measured = async (name, load) => resultOf(await ns.inPod(name).sh(`${FIO_IN_POD} ${job(load, 4)}`, SLOW)).iops;
+  const measured = async (name, load, seconds = 4) =>
+    resultOf(await ns.inPod(name).sh(`${FIO_IN_POD} ${job(load, seconds)}`, SLOW)).iops;
   const flooding = (cgroup, sign) =>
     waitFor("the flood", () => guest.sh(`grep -E '254:(32|48) .*${sign}' /sys/fs/cgroup/${cgroup}/io.stat`), SLOW);
   const cgroupOf = ({ metadata }) => `kubepods.slice/*/*${metadata.uid.replaceAll("-", "_")}.slice`;
@@ -52,7 +53,10 @@ test("a holder keeps its floor through floods, which a pod without one does not,
     ns.runPod("plain", diskPod(), SLOW),
   ]);
   await flooding(cgroupOf(noisy), "wbytes=[0-9]{7}.* rios=[0-9]{3}");
-  expect(await measured("plain", randomReads(4))).toBeLessThan(KEPT / 2);
+  const reading = measured("plain", randomReads(4), 8);
+  const blamed = async () => JSON.parse(await askWhy("plain", "-n", ns.name, "-o", "json")).use.heldBack;
+  await expect.poll(blamed, SOON).toContainEqual({ amount: "iops", neighbours: [`${ns.name}/noisy`] });
+  expect(await reading).toBeLessThan(KEPT / 2);
   expect(await diskSettings(guest)).toEqual([]);
 
   await Promise.all([

@@ -117,8 +117,8 @@ function addRecoveryMetrics(metrics: Metrics, { manager: { counters }, enforceme
 function addClaimMetrics(metrics: Metrics, { manager: { reader }, enforcement }: Core): void {
   async function readAll(): Promise<{ labels: string[]; figures: Figures }[]> {
     // While NRI is away there are no series, and the other metrics say why.
-    const samples = await enforcement.usageOf(reader.held().map(({ info }) => info.uid)).catch(() => []);
-    return samples.flatMap(({ claimUid, podUid, figures }) => {
+    const samples = await enforcement.usageOf({ claims: reader.held().map(({ info }) => info.uid) }).catch(() => []);
+    return samples.flatMap(({ claimUid = "", podUid, figures }) => {
       const claim = reader.get(claimUid)?.info;
       const pod = claim?.pods.find(({ uid }) => uid === podUid);
       return claim && pod ? { labels: [claim.namespace, pod.name, claim.name], figures } : [];

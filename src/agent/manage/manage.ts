@@ -44,7 +44,10 @@ export async function manage(context: AgentContext): Promise<void> {
   const { usageListen } = options;
   if (!usageListen) return;
   await keepServing(context, "kubectl nodealloc usage", () =>
-    serveUsage(usageListen, (uids) => core.enforcement.usageOf(uids)),
+    serveUsage(usageListen, ({ claims, pods, nodes }) => {
+      const knowsNode = nodes.some((uid) => uid === context.node.node?.uid);
+      return core.enforcement.usageOf({ claims, pods, devices: knowsNode ? core.discovery.devices : [] });
+    }),
   );
 }
 

@@ -1,6 +1,7 @@
 import type { V1DaemonSet, V1DeviceClass } from "@kubernetes/client-node";
 import { hasStatus } from "../../kube/api-error.ts";
 import type { CommandClient } from "../../kube/command-client.ts";
+import { owningNodeUid } from "../../kube/node-watch.ts";
 import {
   DAEMON_SETS,
   DEVICE_CLASSES,
@@ -22,6 +23,7 @@ export const AGENT_LABELS = "app.kubernetes.io/name=nodealloc,app.kubernetes.io/
 export interface NodeReport {
   readonly node: string;
   readonly status: NodeAllocationStatus;
+  readonly nodeUid?: string;
 }
 
 export interface NodeFacts {
@@ -50,8 +52,8 @@ export type WireDaemonSet = Wire<V1DaemonSet> & WireObject;
 
 type WireReport = WireObject & { readonly status?: NodeAllocationStatus };
 
-function toReport({ metadata, status }: WireReport): NodeReport | undefined {
-  return status && { node: metadata.name, status };
+function toReport(report: WireReport): NodeReport | undefined {
+  return report.status && { node: report.metadata.name, status: report.status, nodeUid: owningNodeUid(report) };
 }
 
 /** Reads NodeAllocations, keeping what `pick` returns. Throws, with the fix, when they cannot be read. */

@@ -21,7 +21,7 @@ test("a device without capacities is all or nothing, and unknown use is not show
   expect(deviceRows({ ...device, state: "Allocated" })[0][4]).toContain("100%");
   const capacity = { memory: { total: "17Gi", allocated: "0", allocatable: "16Gi", free: "16Gi" } };
   expect(deviceRows({ ...device, pool: "p", state: "Unknown", capacity })).toEqual([
-    ["n", "d", "x", "memory", "", "", "16Gi", "1", "Unknown", "p", "", "17Gi", ""],
+    ["n", "d", "x", "memory", "", "", "16Gi", "1", "Unknown", "", "", "p", "", "17Gi"],
   ]);
 });
 

@@ -5,10 +5,12 @@ import type { CommandClient } from "../../kube/command-client.ts";
 import { claimsIn, NODES, PODS, podsIn } from "../../kube/paths.ts";
 import type { WireClaim, WireObject, WirePod } from "../../kube/wire.ts";
 import { remedyFor } from "../../model/reasons.ts";
+import type { Figures } from "../../model/usage.ts";
 import { amountFlags, deviceTypeOf, deviceTypes } from "../../resources/registry.ts";
+import { percent } from "../../resources/usage.ts";
 import type { ClaimDeviceStatus, ClaimStatus, DeviceStatus } from "../../status/schema.ts";
 import { sum } from "../../support/arithmetic.ts";
-import { invalid } from "../../support/errors.ts";
+import { invalid, messageOf } from "../../support/errors.ts";
 import { DRIVER } from "../../support/names.ts";
 import { formatQuantity, parseQuantity } from "../../support/quantity.ts";
 import { listSome } from "../../support/short-list.ts";
@@ -18,6 +20,7 @@ import type { ClusterFlags } from "../cluster/flags.ts";
 import { entryFromStatus } from "../cluster/own-claims.ts";
 import { grantedAmounts, guaranteeCell, rounded } from "../shared/grants.ts";
 import { paint, print, printNames, remark, tableOf } from "../shared/output.ts";
+import { askNodes } from "../usage/agents.ts";
 
 interface ListFlags extends ClusterFlags {
   readonly node?: string;
@@ -105,29 +108,52 @@ async function collectClaims(
   });
 }
 
-type NodeDevice = DeviceStatus & { readonly node: string };
+/** `busy` is by capacity: the fraction of its total that is in use, by holders and all others. */
+type NodeDevice = DeviceStatus & { readonly node: string; readonly busy?: Figures };
 
 /** Only an agent that enforces, and is new enough to list its offers, says by omission that a capacity is capped. */
 function tellsCaps({ offers, conditions }: NodeReport["status"]): boolean {
   return offers !== undefined && !conditions.some(({ reason }) => reason === "EnforcementOff");
 }
 
-const TOP_HEADER = ["NODE", "DRIVER", "DEVICE", "CAPACITY", "SHARE", "GRANTED", "ALLOCATABLE", "CLAIMS", "STATE"];
-const TOP_WIDE = ["POOL", "NUMA", "TOTAL", "FREE"];
+const TOP_HEADER = [
+  "NODE",
+  "DRIVER",
+  "DEVICE",
+  "CAPACITY",
+  "SHARE",
+  "GRANTED",
+  "ALLOCATABLE",
+  "CLAIMS",
+  "STATE",
+  "FREE",
+  "BUSY",
+];
+const TOP_WIDE = ["POOL", "NUMA", "TOTAL"];
+/** Each is asked twice, through the API server. */
+const MOST_NODES_ASKED = 100;
 const BAR_WIDTH = 20n;
 
 export async function showTop(flags: ListFlags): Promise<void> {
   const client = connect(flags);
   const isChosen = await labelled(client, NODES, flags.selector, "name");
-  const found = await collectRows(client, flags.node, "devices", ({ node, status }) =>
+  const found = await collectRows(client, flags.node, "devices", ({ node, nodeUid, status }) =>
     status.devices
       .filter(({ driver }) => isChosen(node) && (!flags.driver || driver === flags.driver))
-      .map((device) => ({ item: { node, ...device }, isEnforced: device.driver === DRIVER && tellsCaps(status) })),
+      .map((device) => ({
+        item: { node, ...device },
+        nodeUid,
+        isEnforced: device.driver === DRIVER && tellsCaps(status),
+      })),
   );
-  const items = found.map(({ item }) => item);
-  const rows = (): string[][] => found.flatMap(({ item, isEnforced }) => deviceRows(item, isEnforced));
   if (flags.output === "name")
-    return printNames(`nodeallocation.${DRIVER}`, [...new Set(items.map(({ node }) => node))]);
+    return printNames(`nodeallocation.${DRIVER}`, [...new Set(found.map(({ item }) => item.node))]);
+  const ours = found.flatMap(({ item, nodeUid }) =>
+    item.driver === DRIVER && nodeUid ? [[item.node, nodeUid] as const] : [],
+  );
+  const busyOf = await measureDevices(client, new Map(ours));
+  const items = found.map(({ item }) => ({ ...item, busy: item.driver === DRIVER ? busyOf(item) : undefined }));
+  const rows = (): string[][] => items.flatMap((item, at) => deviceRows(item, found[at]?.isEnforced));
   const header = flags.output === "wide" ? [...TOP_HEADER, ...TOP_WIDE] : TOP_HEADER;
   // Painted afterwards, since the table escapes its cells and counts their characters.
   print(flags.output, { items }, () =>
@@ -137,15 +163,43 @@ export async function showTop(flags: ListFlags): Promise<void> {
   );
 }
 
+/** `nodes` has the UID of each. The grants are worth showing without this, so a failure is only remarked on. */
+async function measureDevices(
+  client: CommandClient,
+  nodes: ReadonlyMap<string, string>,
+): Promise<(device: NodeDevice) => NodeDevice["busy"]> {
+  if (nodes.size > MOST_NODES_ASKED) {
+    remark(`BUSY is measured on at most ${MOST_NODES_ASKED} nodes; name a node, or choose fewer with -l.`);
+    return () => undefined;
+  }
+  const questions = new Map([...nodes].map(([node, uid]) => [node, { nodes: [uid] }]));
+  const answers = await askNodes(client, questions, { window: 1000 }).catch((error: unknown) => {
+    remark(`BUSY is not measured: ${messageOf(error)}.`);
+  });
+  const [silent] = answers?.unanswered ?? [];
+  if (answers && silent)
+    remark(`BUSY is not measured on ${listSome(answers.unanswered.map(({ node }) => node))}: ${silent.reason}.`);
+  return ({ node, name, capacity = {} }) => {
+    const figures = answers?.figuresOf(node, { device: name });
+    const shares = Object.entries(capacity).flatMap(([key, { total }]) => {
+      const used = figures?.[key];
+      return used === undefined || parseQuantity(total) === 0n ? [] : [[key, used / Number(parseQuantity(total))]];
+    });
+    return figures && Object.fromEntries(shares);
+  };
+}
+
 /** One row for each capacity, or one for a device that has none. It has the cells of the wide table. */
 export function deviceRows(device: NodeDevice, isEnforced = false): string[][] {
   const state = [device.state, ...new Set(device.problems?.map(({ reason }) => reason))].join(",");
   const identity = [device.node, device.driver, device.name];
-  const row = (...figures: string[]): string[] => [
+  const row = (figures: string[], free = "", busy?: number): string[] => [
     ...identity,
     ...figures,
     String(device.claims),
     state,
+    free,
+    busy === undefined ? "" : percent(busy),
     device.pool,
     String(device.numaNode ?? ""),
   ];
@@ -153,13 +207,13 @@ export function deviceRows(device: NodeDevice, isEnforced = false): string[][] {
   const capacities = Object.entries(device.capacity ?? {});
   if (capacities.length === 0) {
     const bar = device.state === "PartlyAllocated" ? "" : grantedBar(device.claims > 0 ? 1n : 0n, 1n);
-    return [row("", known(bar), "", "")];
+    return [row(["", known(bar), "", ""])];
   }
   return capacities.map(([name, { total, allocated, allocatable, free, guaranteed }]) => {
     const bar = grantedBar(parseQuantity(allocated), parseQuantity(allocatable));
     const label = guaranteed ? `${name} (guaranteed)` : isEnforced ? `${name} (capped)` : name;
-    const cells = row(label, known(bar), known(rounded(allocated, device)), rounded(allocatable, device));
-    return [...cells, rounded(total, device), known(rounded(free, device))];
+    const figures = [label, known(bar), known(rounded(allocated, device)), rounded(allocatable, device)];
+    return [...row(figures, known(rounded(free, device)), device.busy?.[name]), rounded(total, device)];
   });
 }
 

@@ -1,8 +1,9 @@
 #!/usr/bin/env node
 import { Command, InvalidArgumentError, Option } from "commander";
 import manifest from "../../../package.json" with { type: "json" };
+import { usageDefinitions } from "../../resources/registry.ts";
 import { CLAIM_STATES } from "../../status/states.ts";
-import { addClusterFlags } from "../cluster/flags.ts";
+import { addClusterFlags, parseTimeout } from "../cluster/flags.ts";
 import { addDoctorFlags } from "../doctor/command.ts";
 import { addSetFlags } from "../set/command.ts";
 import { FORMATS } from "../shared/output.ts";
@@ -14,9 +15,28 @@ function parseState(text: string): string {
   return state;
 }
 
+const AGENT_NAMESPACE_HELP = "where the agents run (default: any that you may list, or else nodealloc)";
+
+const windowOption = (): Option =>
+  new Option("--window <time>", "how long to measure, from 1s to 10m").default(1000, "1s").argParser((text) => {
+    const milliseconds = parseTimeout(text);
+    if (milliseconds >= 1000 && milliseconds <= 600_000) return milliseconds;
+    throw new InvalidArgumentError("Expected from 1s to 10m.");
+  });
+
+const sortKeys = usageDefinitions().flatMap(({ podColumns }) =>
+  Object.keys(podColumns).map((key) => key.toLowerCase()),
+);
+
+function parseSortKey(text: string): string {
+  const key = sortKeys.find((known) => [known, `${known}s`].includes(text.toLowerCase()));
+  if (!key) throw new InvalidArgumentError(`Expected one of ${sortKeys.join(", ")}.`);
+  return key;
+}
+
 const program = new Command("kubectl nodealloc")
   .description(
-    "Asks for cores, memory and bandwidth, shows who holds and uses each node's DRA devices, and explains stuck pods",
+    "Asks for cores, memory, bandwidth and disk I/O, shows who holds and uses each node's DRA devices, and explains stuck pods",
   )
   .version(manifest.version)
   .option("-n, --namespace <name>", "the namespace (default: the context's)")
@@ -43,7 +63,7 @@ addSetFlags(program.command("set"))
 
 program
   .command("top")
-  .description("show how much of each device of each node is granted")
+  .description("show how much of each device of each node is granted, free and busy")
   .argument("[node]", "only this node")
   .option("-l, --selector <labels>", "only nodes with these labels, such as pool=fast")
   .option("--driver <name>", "only this driver's devices")
@@ -56,13 +76,16 @@ program
 
 program
   .command("usage")
-  .description("show what pods use of their claims, beside the grants")
+  .description("show what pods use and wait for, beside their grants")
   .argument("[pod]", "only this pod, or the pods of a workload such as deploy/web")
   .option("-A, --all-namespaces", "in every namespace")
   .option("-l, --selector <labels>", "only pods with these labels, such as app=web")
   .option("--node <name>", "only on this node")
-  .option("-w, --watch", "print it again every 5 s")
-  .option("--agent-namespace <name>", "where the agents run (default: any that you may list, or else nodealloc)")
+  .option("--all-pods", "one row for each running pod, with or without claims")
+  .addOption(new Option("--sort-by <column>", "the largest first").choices(sortKeys).argParser(parseSortKey))
+  .addOption(windowOption())
+  .option("-w, --watch", "print it again and again")
+  .option("--agent-namespace <name>", AGENT_NAMESPACE_HELP)
   .option("--no-headers", "leave out the header line")
   .action(async (subject: string | undefined, _, command: Command) => {
     const { showUsage } = await import("../usage/usage.ts");
@@ -85,9 +108,11 @@ program
 
 program
   .command("why")
-  .description("say why a pod with claims is pending, stuck or unenforced, and what to do")
+  .description("say why a pod is pending, stuck, unenforced or held back by its neighbours, and what to do")
   .argument("[pod]", "the pod's name, or a workload such as deploy/web")
   .option("-l, --selector <labels>", "the pods with these labels, such as app=web")
+  .addOption(windowOption())
+  .option("--agent-namespace <name>", AGENT_NAMESPACE_HELP)
   .addHelpText(
     "after",
     "\nExit status: 0 if all is well, 3 if a claim is at fault, 4 if a pod is not well for another cause or not yet.",

@@ -7,12 +7,21 @@ import { ClusterFacts } from "../cluster/facts.ts";
 import type { ClusterFlags } from "../cluster/flags.ts";
 import { readSubject, type Subject, selectPods } from "../cluster/subjects.ts";
 import { print, sentence } from "../shared/output.ts";
+import type { AskOptions } from "../usage/agents.ts";
 import { diagnose, MAX_PODS_EXPLAINED } from "./diagnose.ts";
 import { type Diagnosis, gatherEvidence } from "./evidence.ts";
+import { linesOfUse, type Use } from "./held-back.ts";
+import { measureUse } from "./neighbours.ts";
 
 interface Explanation extends Diagnosis {
   readonly pod: string;
   readonly node?: string;
+  /** For a pod that runs. */
+  readonly use?: Use;
+}
+
+interface WhyFlags extends ClusterFlags, Pick<AskOptions, "window" | "agentNamespace"> {
+  readonly selector?: string;
 }
 
 /** 1 and 2 mean that the command itself failed, as for every command. */
@@ -25,13 +34,13 @@ interface Answer {
 }
 
 /** Without `named`, a pod's name or `TYPE/NAME`, it explains the pods that the selector chooses. */
-export async function showWhy(named: string | undefined, flags: ClusterFlags & { selector?: string }): Promise<void> {
+export async function showWhy(named: string | undefined, flags: WhyFlags): Promise<void> {
   const client = connect(flags);
   const facts = new ClusterFacts(client);
   const { namespace } = client.target;
   const subject = await (named === undefined ? selectPods(client, flags.selector) : readSubject(client, named));
   const [pod] = subject.kind === "Pod" ? subject.pods : [];
-  const { json, lines, exitStatus } = await (pod ? aboutPod(facts, pod) : aboutPods(facts, subject));
+  const { json, lines, exitStatus } = await (pod ? aboutPod(facts, pod, flags) : aboutPods(facts, subject, flags));
   const unreadable = [...facts.gaps].sort();
   const gaps = unreadable.length > 0 ? [`This may be incomplete: you may not read ${unreadable.join(", ")}.`] : [];
   print(flags.output, { namespace, ...json, unreadable }, () => [...lines, ...gaps].map(escapeControls).join("\n"));
@@ -46,23 +55,33 @@ function exitStatusFor(pods: readonly WirePod[], explanations: readonly Diagnosi
   return isWell ? EXIT_STATUS.well : EXIT_STATUS.notYetWell;
 }
 
-async function explain(facts: ClusterFacts, pod: WirePod): Promise<Explanation> {
-  return { pod: pod.metadata.name, node: pod.spec?.nodeName, ...diagnose(await gatherEvidence(facts, pod)) };
+async function explain(facts: ClusterFacts, pods: readonly WirePod[], flags: WhyFlags): Promise<Explanation[]> {
+  const evidence = await Promise.all(pods.map((pod) => gatherEvidence(facts, pod)));
+  const uses = await measureUse(facts, evidence, flags);
+  return evidence.map((each) => {
+    const { metadata, spec } = each.pod;
+    return { pod: metadata.name, node: spec?.nodeName, ...diagnose(each), use: uses.get(metadata.uid) };
+  });
 }
 
 function linesOf({ summary, fix }: Diagnosis): string[] {
   return fix ? [summary, `What to do: ${fix}`] : [summary];
 }
 
-async function aboutPod(facts: ClusterFacts, pod: WirePod): Promise<Answer> {
-  const explanation = await explain(facts, pod);
-  return { json: explanation, lines: linesOf(explanation), exitStatus: exitStatusFor([pod], [explanation]) };
+async function aboutPod(facts: ClusterFacts, pod: WirePod, flags: WhyFlags): Promise<Answer> {
+  const explanations = await explain(facts, [pod], flags);
+  const lines = explanations.flatMap((each) => [...linesOf(each), ...(each.use ? linesOfUse(each.use) : [])]);
+  return { json: explanations[0] ?? {}, lines, exitStatus: exitStatusFor([pod], explanations) };
 }
 
 /** Pods that do not run come first, and those with the same reason share one explanation. */
-async function aboutPods(facts: ClusterFacts, { kind, name, pods, failure }: Subject): Promise<Answer> {
+async function aboutPods(
+  facts: ClusterFacts,
+  { kind, name, pods, failure }: Subject,
+  flags: WhyFlags,
+): Promise<Answer> {
   const chosen = pods.toSorted((a, b) => Number(isRunning(a)) - Number(isRunning(b))).slice(0, MAX_PODS_EXPLAINED);
-  const explanations = await Promise.all(chosen.map((pod) => explain(facts, pod)));
+  const explanations = await explain(facts, chosen, flags);
   const omitted = pods.length - chosen.length;
   const lines = explanations.flatMap((explanation) => {
     const [first, ...others] = explanations.filter(({ reason }) => reason === explanation.reason);
@@ -70,6 +89,10 @@ async function aboutPods(facts: ClusterFacts, { kind, name, pods, failure }: Sub
     const likewise = others.length > 0 ? [`Likewise: ${listSome(others.map(({ pod }) => pod))}.`] : [];
     return [...linesOf(explanation), ...likewise];
   });
+  const [telling, ...alike] = explanations.filter(({ use }) => use?.heldBack.length);
+  const { use } = telling ?? explanations.find((each) => each.use) ?? {};
+  if (use) lines.push(...linesOfUse(use));
+  if (alike.length > 0) lines.push(`Held back too: ${listSome(alike.map(({ pod }) => pod))}.`);
   if (failure) lines.unshift(sentence(`${kind} ${name} cannot create pods: ${failure}`));
   else if (pods.length === 0 && !kind) lines.push("No pod of this namespace has those labels.");
   else if (pods.length === 0) lines.push(`${kind} ${name} has no pods. If it should, see \`kubectl describe\`.`);

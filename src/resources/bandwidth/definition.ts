@@ -24,7 +24,7 @@ import { readTrafficControl } from "./kernel-state.ts";
 import { DIRECTIONS, formatRate, parseRate } from "./rate.ts";
 import { type BandwidthSettings, bandwidthSettingsSchema } from "./settings.ts";
 import { checkFloors, checkTrafficControl, kernelTrial } from "./trials.ts";
-import { bandwidthUsage, TrafficCounters } from "./usage.ts";
+import { bandwidthUsage, measureDevice, measureUse, measureWaiting, TrafficCounters } from "./usage.ts";
 
 const flags: readonly AmountFlag[] = DIRECTIONS.map((direction) => ({
   name: direction,
@@ -142,6 +142,9 @@ export function createBandwidthResource(options: BandwidthOptions): Resource {
     admit: (claim) => admitClaim(claim, settings.interfaces),
     review: () => [],
     measure: (pods) => counters.measure(pods),
+    measureUse,
+    measureWaiting,
+    measureDevice: (device) => measureDevice(sysfsDir, device),
     enforcer: new BandwidthEnforcer(attachments, floors, recordEvent, log, enforcement),
   };
 }

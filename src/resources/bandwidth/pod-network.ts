@@ -3,7 +3,7 @@ import { readFileSync, statSync } from "node:fs";
 import { isIPv6 } from "node:net";
 import { Iproute } from "../../linux/iproute/iproute.ts";
 import type { Sandbox } from "../../model/sandbox.ts";
-import { hasCode, NodeallocError } from "../../support/errors.ts";
+import { attempt, hasCode, NodeallocError } from "../../support/errors.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { hostNetworkRefusal } from "./grants.ts";
 import { type Link, readPodLinks } from "./kernel-state.ts";
@@ -77,7 +77,7 @@ export function primaryLink(links: readonly Link[]): Link | undefined {
 }
 
 /** A file of /proc/net as the pod sees it. `undefined` once the process has ended; the caller has a slower way. */
-export function readProcNet(file: string, { pid, namespace }: PodProcess): string[] | undefined {
+export function readProcNet(file: string, { pid, namespace }: Omit<PodProcess, "link">): string[] | undefined {
   if (!pid) return undefined;
   try {
     const lines = readFileSync(`/proc/${pid}/net/${file}`, "utf8").split("\n");
@@ -85,6 +85,12 @@ export function readProcNet(file: string, { pid, namespace }: PodProcess): strin
   } catch {
     return undefined;
   }
+}
+
+/** Likewise for any pod that has a network of its own. */
+export function readOwnProcNet(file: string, sandbox: Sandbox): string[] | undefined {
+  const namespace = attempt(() => findNamespace(sandbox));
+  return namespace instanceof Error ? undefined : readProcNet(file, { pid: sandbox.pid, namespace });
 }
 
 /** The index of the pod's link of this name, if it is up. Such a link is always in some multicast group. */

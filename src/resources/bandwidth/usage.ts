@@ -1,15 +1,19 @@
+import { join } from "node:path";
+import { readCount } from "../../linux/cgroup-files.ts";
 import { Iproute } from "../../linux/iproute/iproute.ts";
 import { type ClaimInfo, chargedGrants } from "../../model/claim-info.ts";
-import type { Figures, MeasuredPod, Measurement, UsageDefinition } from "../../model/usage.ts";
-import { measureEach, show, showBesideGrant, sumKnown } from "../usage.ts";
+import type { Device } from "../../model/device.ts";
+import type { LiveSandbox } from "../../model/sandbox.ts";
+import type { Contest, Figures, MeasuredPod, Measurement, UsageDefinition } from "../../model/usage.ts";
+import { cellOf, column, measureEach, percent, roundedUp, show, showBesideGrant, sumKnown } from "../usage.ts";
 import { type Attachment, type Attachments, capsOn } from "./attachments.ts";
 import type { Cap } from "./caps.ts";
 import { classId } from "./floors/tree.ts";
 import { RESOURCE_NAME, rateOf } from "./grants.ts";
 import { readTrafficControl, type TrafficControl } from "./kernel-state.ts";
 import { hostIfbName, POD_IFB_NAME } from "./link-names.ts";
-import { type LinkBytes, readLinkBytes } from "./pod-network.ts";
-import { DIRECTIONS, type Direction } from "./rate.ts";
+import { type LinkBytes, readLinkBytes, readOwnProcNet } from "./pod-network.ts";
+import { DIRECTIONS, type Direction, formatRate } from "./rate.ts";
 import { rootQdisc } from "./veth-end.ts";
 
 /** Drops inside a pod take a program to read, so one reading enters only the pods that were closest to their caps. */
@@ -106,10 +110,56 @@ const besideGrant = (figures: Figures, direction: Direction): string =>
     "bitsPerSecond",
   );
 
-function rates(figures: Figures, { egress_bytes_total: out, ingress_bytes_total: into }: Figures): Figures {
+/** Over all links but the loopback. A pod with `hostNetwork` has no figures of its own. */
+export function measureUse({ sandbox }: LiveSandbox): Figures {
+  const links = readOwnProcNet("dev", sandbox)?.flatMap((line) => /^ *(?!lo:)\S+: *(\d.*)/.exec(line)?.[1] ?? []);
+  const total = (field: number) => sumKnown(links?.map((counts) => Number(counts.split(/ +/)[field])) ?? []);
+  return { ingress_bytes_total: total(0), egress_bytes_total: total(8) };
+}
+
+export function measureWaiting({ sandbox }: LiveSandbox): Figures {
+  const [names, values] = readOwnProcNet("snmp", sandbox)?.filter((line) => line.startsWith("Tcp:")) ?? [];
+  const count = (name: string) =>
+    names && values ? Number(values.split(" ")[names.split(" ").indexOf(name)]) : undefined;
+  return { tcp_segments_total: count("OutSegs"), tcp_retransmits_total: count("RetransSegs") };
+}
+
+export function measureDevice(sysfsDir: string, { attributes }: Device): Figures {
+  const bits = (file: string): number | undefined => {
+    const bytes = readCount(join(sysfsDir, "class/net", String(attributes.interface), "statistics", file));
+    return bytes && 8 * bytes;
+  };
+  return { egress_total: bits("tx_bytes"), ingress_total: bits("rx_bytes") };
+}
+
+const used = (direction: Direction) => column(`${direction}_used_bits_per_second`, "bitsPerSecond");
+const RETRANSMITS = column("tcp_retransmits_per_second", "count");
+
+function contest(direction: Direction): Contest {
+  return {
+    amount: direction,
+    noun: "the network",
+    used: used(direction),
+    granted: `${direction}_granted_bits_per_second`,
+    isCap: true,
+    heldBack({ tcp_retransmits_per_second: again = 0, tcp_segments_per_second: first = 0 }) {
+      const share = again / (first + again);
+      const isLosing = direction === "egress" && again >= 2 && share >= 0.02;
+      return isLosing ? { sign: `had to send ${percent(share)} of its TCP segments again` } : undefined;
+    },
+    // What a pod sends while it is held back is far from what it would.
+    enough: (figures, least) =>
+      formatRate(roundedUp(Math.max(10e6, least, 2 * (figures[used(direction).figure] ?? 0)))),
+  };
+}
+
+function rates(figures: Figures, perSecond: Figures): Figures {
+  const { egress_bytes_total: out, ingress_bytes_total: into } = perSecond;
   const { egress_granted_bits_per_second: granted = 0, egress_limit_bits_per_second: limit = 0 } = figures;
   const sent = out && Math.round(8 * out);
   return {
+    tcp_segments_per_second: perSecond.tcp_segments_total,
+    tcp_retransmits_per_second: perSecond.tcp_retransmits_total,
     egress_used_bits_per_second: sent,
     ingress_used_bits_per_second: into && Math.round(8 * into),
     // A burst can pass the grant for a moment without borrowing anything.
@@ -127,6 +177,8 @@ export const bandwidthUsage: UsageDefinition = {
         [`${direction}_drops_total`, `Packets of ${direction} that the cap has dropped.`],
       ]),
     ),
+    tcp_segments_total: "TCP segments that the pod has sent for the first time.",
+    tcp_retransmits_total: "TCP segments that the pod has sent again.",
     egress_floor_held: "1 while the claim's egress floor holds, else 0. Absent for a claim without one.",
   },
   rates,
@@ -135,8 +187,16 @@ export const bandwidthUsage: UsageDefinition = {
     BORROWED: (figures) => show(figures.egress_borrowed_bits_per_second, "bitsPerSecond"),
     INGRESS: (figures) => besideGrant(figures, "ingress"),
     DROPS: (figures) => show(sumKnown([figures.egress_drops_total, figures.ingress_drops_total]), "count"),
+    RETRANSMITS: cellOf(RETRANSMITS),
   },
+  podColumns: { EGRESS: used("egress"), INGRESS: used("ingress"), RETRANSMITS },
+  contests: DIRECTIONS.map(contest),
   panels: [
+    {
+      title: "TCP segments sent again",
+      unit: "pps",
+      queries: { again: "rate(nodealloc_claim_tcp_retransmits_total[$__rate_interval])" },
+    },
     {
       title: "Bandwidth used, of the grant",
       unit: "percentunit",

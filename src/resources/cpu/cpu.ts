@@ -19,7 +19,7 @@ import { CpuPlan, type CpuPlanOptions, cpuQuota, whyUnenforceable } from "./plan
 import { deviceOf, type Pool, poolsOf } from "./pools.ts";
 import { QuietCores, type QuietOptions } from "./quiet/quiet-cores.ts";
 import type { CpuSettings } from "./settings.ts";
-import { measureCpus } from "./usage.ts";
+import { measureCpus, measureDevice, measureUse, measureWaiting } from "./usage.ts";
 
 export interface CpuResourceOptions extends ResourceEnvironment, Pick<QuietOptions, "connectToSystemd"> {
   readonly settings: CpuSettings;
@@ -189,6 +189,9 @@ export function createCpuResource(options: CpuResourceOptions): Resource {
         : overcommitment(claimsOnAny(allocations, pools), allocations.pods(), kubelets);
     },
     measure: (pods) => measureCpus(sysfsDir, pods),
+    measureUse: (pod) => measureUse(sysfsDir, pod),
+    measureWaiting: (pod) => measureWaiting(sysfsDir, pod),
+    measureDevice: (device) => measureDevice(sysfsDir, device),
     enforcer: createEnforcer(options, requests, quiet),
   };
 }

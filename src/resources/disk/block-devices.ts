@@ -110,7 +110,7 @@ export class BlockDevices {
   }
 
   /** What the disk has completed since it was attached. Time in `io.cost`'s own queue is not in `waitedMs`. */
-  completed({ name }: BlockDevice): { operations: number; bytes: number; waitedMs: number } | undefined {
+  completed({ name }: Pick<BlockDevice, "name">): { operations: number; bytes: number; waitedMs: number } | undefined {
     const fields = readText(this.#directory(name, "stat"))?.split(/\s+/).map(Number);
     const total = (...indexes: number[]): number => indexes.reduce((sum, index) => sum + (fields?.[index] ?? 0), 0);
     return fields && { operations: total(0, 4), bytes: 512 * total(2, 6), waitedMs: total(3, 7) };

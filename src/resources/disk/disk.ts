@@ -13,7 +13,7 @@ import { IoCost, whyNoIoCost } from "./io-cost.ts";
 import { deviceOf, offersOf, RESOURCE, unmatched } from "./offers.ts";
 import { DiskPlan } from "./plan.ts";
 import type { DiskSettings } from "./settings.ts";
-import { measureDisks } from "./usage.ts";
+import { measureDevice, measureDisks, measureUse, measureWaiting } from "./usage.ts";
 
 const NONE_NAMED: Finding = {
   reason: "NoDisksNamed",
@@ -85,6 +85,9 @@ export function createDiskResource({ devices: rules }: DiskSettings, environment
       );
       return measureDisks(new Cgroups(sysfsDir), offers, pods);
     },
+    measureUse: (pod) => measureUse(new Cgroups(sysfsDir), devices, pod),
+    measureWaiting: (pod) => measureWaiting(new Cgroups(sysfsDir), pod),
+    measureDevice: (device) => measureDevice(devices, device),
     enforcer: {
       plan(node) {
         const cgroups = new Cgroups(sysfsDir);

@@ -20,7 +20,7 @@ import { Protection, protectionSettings, UseWatch } from "./protection.ts";
 import { Room } from "./room.ts";
 import type { MemoryOptions } from "./settings.ts";
 import { hugePageShortfall, memoryShortfall } from "./shortfalls.ts";
-import { measureMemory } from "./usage.ts";
+import { measureDevice, measureMemory, measureUse, measureWaiting } from "./usage.ts";
 
 export interface MemoryResourceOptions extends MemoryOptions {
   /** The real one by default. */
@@ -112,6 +112,9 @@ export function createMemoryResource(given: MemoryResourceOptions): Resource {
     parameters: PARAMETERS,
     describe: describeGrant,
     measure: (pods) => measureMemory(sysfsDir, pods),
+    measureUse: (pod) => measureUse(sysfsDir, pod),
+    measureWaiting: (pod) => measureWaiting(sysfsDir, pod),
+    measureDevice: (device) => measureDevice(sysfsDir, device),
 
     async discover(allocations) {
       if (settings.enabled === false || kubeletOwnsMemory()) {

@@ -3,10 +3,25 @@ import { join } from "node:path";
 import { readCount, readText } from "../../linux/cgroup-files.ts";
 import { cgroupPath } from "../../linux/cgroup-path.ts";
 import { Cgroups } from "../../linux/cgroups.ts";
+import { readNodeMemory, readNumaTopology } from "../../linux/numa-topology.ts";
 import type { ClaimInfo } from "../../model/claim-info.ts";
-import type { Sandbox } from "../../model/sandbox.ts";
-import type { Figures, MeasuredPod, Measurement, UsageDefinition } from "../../model/usage.ts";
-import { cgroupsOfClaim, containersBoundBy, measureEach, show, showBesideGrant, sumKnown } from "../usage.ts";
+import { type Device, NUMA_NODE } from "../../model/device.ts";
+import type { LiveSandbox, Sandbox } from "../../model/sandbox.ts";
+import type { Contest, Figures, MeasuredPod, Measurement, UsageDefinition } from "../../model/usage.ts";
+import { formatQuantity, parseQuantity } from "../../support/quantity.ts";
+import {
+  cellOf,
+  cgroupsOfClaim,
+  column,
+  containersBoundBy,
+  measureEach,
+  percent,
+  secondsStalled,
+  show,
+  showBesideGrant,
+  sumKnown,
+  waitingPanel,
+} from "../usage.ts";
 import { type Budget, budgetsOf, grantedOf, memoryBudgets } from "./budgets.ts";
 import { hugetlbFile } from "./cgroup-limits.ts";
 import { isHugePages } from "./kinds.ts";
@@ -97,6 +112,52 @@ export function measureMemory(sysfsDir: string, pods: readonly MeasuredPod[]): P
   });
 }
 
+export function measureUse(sysfsDir: string, { sandbox }: LiveSandbox): Figures {
+  const cgroups = new Cgroups(sysfsDir);
+  const directory = cgroups.directory("memory", cgroupPath(sandbox.cgroupParent));
+  return {
+    memory_used_bytes: bytesUsed(cgroups, directory),
+    memory_limit_hits_total: readCount(join(directory, "memory.events"), "max"),
+  };
+}
+
+export function measureWaiting(sysfsDir: string, { sandbox }: LiveSandbox): Figures {
+  return {
+    memory_wait_seconds_total: secondsStalled(new Cgroups(sysfsDir), cgroupPath(sandbox.cgroupParent), "memory"),
+  };
+}
+
+/** Of memory, what the kernel cannot reclaim. */
+export function measureDevice(sysfsDir: string, { attributes }: Device): Figures {
+  const { numa, nodes } = readNumaTopology(sysfsDir);
+  const { id = 0, hugePages = [] } = nodes.find((node) => node.id === (attributes[NUMA_NODE] ?? 0)) ?? {};
+  if (attributes.pageSize) {
+    const pool = hugePages.find(({ pageSize }) => pageSize === parseQuantity(String(attributes.pageSize)));
+    return { size: pool && Number(pool.total - pool.free) };
+  }
+  if (!numa) return {};
+  const { total, available } = readNodeMemory(sysfsDir, id);
+  return { size: Number(hugePages.reduce((rest, pool) => rest - pool.total, total - available)) };
+}
+
+const MEMORY = column("memory_used_bytes", "bytes");
+const MEMORY_WAIT = { figure: "memory_wait", show: percent };
+const STEP = 64 * 2 ** 20;
+
+const contest: Contest = {
+  amount: "memory",
+  noun: "memory",
+  used: MEMORY,
+  granted: "memory_granted_bytes",
+  isCap: true,
+  heldBack({ memory_wait = 0, memory_limit_hits = 0 }) {
+    const sign = `waited for memory ${percent(memory_wait)} of the time`;
+    return memory_wait >= 0.05 ? { sign, byOwnLimit: memory_limit_hits > 0 } : undefined;
+  },
+  enough: ({ memory_used_bytes = 0 }, least) =>
+    formatQuantity(BigInt(STEP * Math.ceil(Math.max(1, least, 2 * memory_used_bytes) / STEP)), "bytes"),
+};
+
 export const memoryUsage: UsageDefinition = {
   metrics: {
     memory_granted_bytes: "Memory granted.",
@@ -104,17 +165,26 @@ export const memoryUsage: UsageDefinition = {
     memory_peak_bytes: "The most memory in use at once, page cache included.",
     memory_remote_bytes: "Pages on other NUMA nodes than the granted ones.",
     oom_kills_total: "Processes killed for lack of memory.",
+    memory_wait_seconds_total: "Time in which the pod has waited for reclaim, or for pages that were reclaimed.",
     hugepages_granted_bytes: "Huge pages granted, of all sizes.",
     hugepages_used_bytes: "Huge pages in use.",
   },
+  rates: (_, perSecond) => ({
+    memory_wait: perSecond.memory_wait_seconds_total,
+    memory_limit_hits: perSecond.memory_limit_hits_total,
+  }),
   columns: {
     MEMORY: (figures) => showBesideGrant(figures.memory_used_bytes, figures.memory_granted_bytes, "bytes"),
+    "MEMORY-WAIT": cellOf(MEMORY_WAIT),
     PEAK: (figures) => show(figures.memory_peak_bytes, "bytes"),
     REMOTE: (figures) => show(figures.memory_remote_bytes, "bytes"),
     "OOM-KILLS": (figures) => show(figures.oom_kills_total, "count"),
     HUGEPAGES: (figures) => showBesideGrant(figures.hugepages_used_bytes, figures.hugepages_granted_bytes, "bytes"),
   },
+  podColumns: { MEMORY, "MEMORY-WAIT": MEMORY_WAIT },
+  contests: [contest],
   panels: [
+    waitingPanel("Waiting for memory", "memory_wait_seconds_total"),
     {
       title: "Memory used, of the grant",
       unit: "percentunit",

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { withRates } from "./usage.ts";
+import { withRates } from "./agents.ts";
 
 const limits = { egress_granted_bits_per_second: 100, egress_limit_bits_per_second: 300 };
 const sample = (at, figures) => ({ claimUid: "c", podUid: "p", at, figures: { ...limits, ...figures } });
