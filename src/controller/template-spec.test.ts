@@ -14,7 +14,8 @@ const selectorsOf = ({ spec }) =>
   );
 
 test("a name gives each container's amounts, and the requests that the policy refers to", () => {
-  const words = "cpus-2-memory-1024mi-hugepages-2mi-64mi-hugepages-1gi-2048mi-egress-200m-ingress-64000.memory-16mi";
+  const words =
+    "cpus-2-memory-1024mi-hugepages-2mi-64mi-hugepages-1gi-2048mi-egress-200m-ingress-64000-iops-3000.memory-16mi";
   expect(amountsInName(TEMPLATE_PREFIX + words).map(({ request, text }) => `${request} ${text}`)).toEqual([
     "cpu 2",
     "memory 1Gi",
@@ -22,6 +23,7 @@ test("a name gives each container's amounts, and the requests that the policy re
     "hugepages-1gi 1Gi=2Gi",
     "nic 200M",
     "nic 64k",
+    "disk 3000",
     "memory-2 16Mi",
   ]);
 });

@@ -160,9 +160,10 @@ export class Engine {
       const unrecorded = this.#unrecorded;
       for (const pod of this.#byPod.keys()) if (pod?.state === "gone") this.#keepOnly(pod, []);
       // Parents first, since they bound what a pod can have.
-      await this.#convergeShared().catch((error: unknown) => failures.push(error));
+      const unplanned = await this.#convergeShared();
+      failures.push(...unplanned.values());
       for (const pod of pods.all()) failures.push(...(await this.#convergePod(pod)).values());
-      await this.#giveBack(unrecorded).catch((error: unknown) => failures.push(error));
+      await this.#giveBack(unrecorded, unplanned).catch((error: unknown) => failures.push(error));
       host.tellSystemd();
       this.#observer.afterPass();
     }
@@ -220,11 +221,20 @@ export class Engine {
     });
   }
 
-  async #convergeShared(): Promise<void> {
-    const planned = [...this.#plans].flatMap(([resource, plan]) =>
-      (plan.shared?.() ?? []).map((wanted): Planned => [resource, wanted]),
-    );
-    this.#keepOnly(undefined, await this.#convergeAll(undefined, planned));
+  /** Returns the errors of the resources that could not say what they want. Those keep what they have. */
+  async #convergeShared(): Promise<Map<Resource, unknown>> {
+    const failures = new Map<Resource, unknown>();
+    const planned = [...this.#plans].flatMap(([resource, plan]) => {
+      try {
+        return (plan.shared?.() ?? []).map((wanted): Planned => [resource, wanted]);
+      } catch (error) {
+        failures.set(resource, error);
+        return [];
+      }
+    });
+    const kept = [...this.#byPod.get(undefined)].filter(({ resource }) => failures.has(resource));
+    this.#keepOnly(undefined, [...kept, ...(await this.#convergeAll(undefined, planned))]);
+    return failures;
   }
 
   async #convergeAll(pod: Pod | undefined, planned: readonly Planned[], reread?: Resource): Promise<Entry[]> {
@@ -363,12 +373,13 @@ export class Engine {
   }
 
   /** A pod keeps all that it has if it may lack a record, or did when the pass began. */
-  async #giveBack(unrecordedAtStart: ReadonlySet<Pod>): Promise<void> {
-    const { resources, host } = this.context;
+  async #giveBack(unrecordedAtStart: ReadonlySet<Pod>, unplanned: ReadonlyMap<Resource, unknown>): Promise<void> {
+    const { host } = this.context;
+    const resources = this.context.resources.filter((resource) => !unplanned.has(resource));
     const unrecorded = [...unrecordedAtStart, ...unrecordedPods(this.context)];
     const spared = new Set(unrecorded.map(({ sandbox }) => cgroupPath(sandbox.cgroupParent)));
     const search = this.#search;
-    this.#search = spared.size > 0;
+    this.#search = spared.size + unplanned.size > 0;
     await giveBack(resources, host, {
       search,
       isWanted: (resource, { name }) =>

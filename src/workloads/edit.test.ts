@@ -41,6 +41,20 @@ test("one aligned template, both references and the matching requests and limits
   });
 });
 
+test("a pod gets iops once, also with hostNetwork, and its disk is aligned only on request", () => {
+  const both = deployment({ containers: [{ name: "a" }, { name: "b" }], hostNetwork: true });
+  const devices = (more) => devicesOf(set(both, { cpus: "1", iops: "3k" }, { containers: "*", ...more }));
+  expect(devices().requests.map(({ name, exactly }) => [name, exactly.capacity.requests])).toEqual([
+    ["cpu", { cpus: "1" }],
+    ["disk", { iops: "3000" }],
+    ["b-cpu", { cpus: "1" }],
+  ]);
+  expect([devices().constraints, devices({ align: true }).constraints]).toMatchObject([
+    undefined,
+    [{ requests: ["cpu", "disk"] }],
+  ]);
+});
+
 const two = { containers: [{ name: "a" }, { name: "b" }], initContainers: [{ name: "init" }] };
 const holders = (edit) => podOf(edit).containers.flatMap(({ name, resources }) => (resources ? name : []));
 
@@ -220,6 +234,7 @@ test("after any commands, the last one again changes nothing, and --remove gives
     memory: fc.constantFrom("0", "64Mi", "1Gi"),
     hugepages: fc.constantFrom("0", "2Mi=64Mi", "1Gi=1Gi"),
     egress: fc.constantFrom("0", "10M"),
+    iops: fc.constantFrom("0", "500"),
   });
   const commands = fc.array(fc.tuple(amounts, fc.constantFrom(undefined, "*", "a", "b")), {
     minLength: 1,

@@ -167,6 +167,18 @@ describe("floors", () => {
     ]);
   });
 
+  test("an agent that cannot read the disks gives no floor back, and goes on with other resources", async () => {
+    await machine.start("db", machine.resource(), 100);
+    await startAgent(machine, machine.resource()).resync();
+    const before = machine.settings();
+    machine.write("../dev", { disk: "not a directory" });
+    const written = [""];
+    const setting = { name: "other", read: () => written.at(-1), write: async (_, value) => written.push(value) };
+    const plan = () => ({ valuesFor: () => [], shared: () => [{ setting, path: "/", value: "set", harms: () => [] }] });
+    await startAgent(machine, machine.resource(), { name: "other", enforcer: { plan } }).pass();
+    expect([machine.settings(), written.at(-1)]).toEqual([before, "set"]);
+  });
+
   test("a holder whose record is lost keeps its floor", async () => {
     const resource = machine.resource();
     const holder = await machine.start("db", resource, 700);
