@@ -7,10 +7,10 @@ import {
   diskSettings,
   FIO_IN_POD,
   FLOODS,
+  iopsIn,
   job,
   mountDisks,
   randomReads,
-  resultOf,
 } from "../../test/harness/disk-load.ts";
 import type { Machine } from "../../test/harness/machine.ts";
 import { waitFor } from "../../test/harness/wait.ts";
@@ -39,43 +39,42 @@ export async function disk(host: Cluster, { runs }: { runs: number }): Promise<R
     return names.map((name) => namespace.inPod(name));
   }
 
-  /** Each flood is under way when this returns. The function that it returns ends them. */
-  async function flood(machines: readonly Machine[], load: string): Promise<() => Promise<void>> {
-    const begin = (machine: Machine): string => `cd /tmp; rm -f flooding
-      ${fioOn(machine)} ${job(load, 900)} --exec_prerun='touch flooding' >/dev/null 2>&1 </dev/null & echo $! >/tmp/flood.pid
-      until [ -e flooding ]; do sleep 0.5; done`;
-    await Promise.all(machines.map((machine) => machine.sh(begin(machine), SLOW)));
-    await sleep(WARM_UP_MS);
-    return async () => {
-      await Promise.all(machines.map((machine) => machine.sh("kill -9 $(cat /tmp/flood.pid)", SLOW)));
-      await guest.sh("rm -f /mnt/fast/flood-*; sync", SLOW);
-    };
+  /** Returns once it is under way. Fio's first process only polls, which is costly to emulate, so it is stopped. */
+  async function flood(machine: Machine, load: string): Promise<() => Promise<unknown>> {
+    const words = `${job(load, 900).replace("--thread", "")} --exec_prerun='echo $PPID >flooding; true'`;
+    const script = `cd /tmp; rm -f flooding; ${fioOn(machine)} ${words} >/dev/null 2>&1 </dev/null &
+      until [ -s flooding ]; do sleep 0.5; done; sleep 1; kill -STOP $!; echo $! $(cat flooding)`;
+    const pids = await machine.sh(script, SLOW);
+    return () => machine.sh(`kill -9 ${pids}`, SLOW);
   }
 
   /** With several pods, it is the least of them. All start at one moment, since fio takes a while to load. */
-  async function measure(pods: readonly Machine[], load: string): Promise<{ iops: number; readMs: number }> {
-    const together = `--exec_prerun='touch /mnt/slow/ready-$HOSTNAME; until [ $(ls /mnt/slow | grep -c ready-) = ${pods.length} ]; do sleep 0.2; done'`;
+  async function measure(pods: readonly Machine[], load: string): Promise<number> {
+    const allReady = `[ $(ls /mnt/slow | grep -c ready-) = ${pods.length} ]`;
+    const together = `--exec_prerun='touch /mnt/slow/ready-$HOSTNAME; until ${allReady}; do sleep 0.3; done'`;
     const script = `cd /tmp; ${FIO_IN_POD} ${job(load, SECONDS)} ${pods.length > 1 ? together : ""}`;
-    const results = await Promise.all(pods.map(async (pod) => resultOf(await pod.sh(script, SLOW))));
+    const results = await Promise.all(pods.map(async (pod) => iopsIn(await pod.sh(script, SLOW))));
     await guest.sh("rm -f /mnt/slow/ready-*");
-    return results.reduce((least, each) => (each.iops < least.iops ? each : least));
+    return Math.min(...results);
   }
 
-  const results = new Map(
-    ["No floor", "Floor"].map((column) => [column, Array.from({ length: runs }, (): Figures => ({}))]),
-  );
+  const noRuns = (): Figures[] => Array.from({ length: runs }, () => ({}));
+  const results = new Map(["No floor", "Floor"].map((column) => [column, noRuns()]));
   async function record(column: string, row: string, pods: readonly Machine[], load = randomReads(4)): Promise<void> {
     for (const figures of results.get(column) ?? []) {
-      const { iops, readMs } = await measure(pods, load);
-      Object.assign(figures, { [row]: iops }, readMs > 0 && { [`${row}: ms for a read`]: readMs });
-      console.error(`${column}, ${row}: ${iops}`);
+      figures[row] = await measure(pods, load);
+      console.error(`${column}, ${row}: ${figures[row]}`);
     }
   }
+
   async function beside(machines: readonly Machine[], load: string, work: () => Promise<void>): Promise<void> {
-    const end = await flood(machines, load);
+    const ends = await Promise.all(machines.map((machine) => flood(machine, load)));
+    await sleep(WARM_UP_MS);
     await work();
-    await end();
+    await Promise.all(ends.map((end) => end()));
+    await guest.sh("rm -f /mnt/fast/flood-*; sync", SLOW);
   }
+
   async function remove(names: readonly string[]): Promise<void> {
     await Promise.all(names.map((name) => namespace.deletePod(name)));
     await waitFor("the floors to go", async () => (await diskSettings(guest)).length === 0, SLOW);

@@ -9,11 +9,11 @@ import {
   diskSettings,
   FIO_IN_POD,
   FLOODS,
+  iopsIn,
   job,
   mountDisks,
   NAME_DISKS,
   randomReads,
-  resultOf,
 } from "../harness/disk-load.ts";
 import { cluster, freshNamespace, guest, repositoryPath, waitFor } from "../harness/index.ts";
 import { SLOW } from "./huge-pages.ts";
@@ -43,7 +43,7 @@ test("a holder keeps its floor through floods, which a pod without one does not,
     script: `trap exit TERM; ${loads.map((load) => `${FIO_IN_POD} ${job(load, 600)} &`).join(" ")} wait`,
   });
   const measured = async (name, load, seconds = 4) =>
-    resultOf(await ns.inPod(name).sh(`${FIO_IN_POD} ${job(load, seconds)}`, SLOW)).iops;
+    iopsIn(await ns.inPod(name).sh(`${FIO_IN_POD} ${job(load, seconds)}`, SLOW));
   const flooding = (cgroup, sign) =>
     waitFor("the flood", () => guest.sh(`grep -E '254:(32|48) .*${sign}' /sys/fs/cgroup/${cgroup}/io.stat`), SLOW);
   const cgroupOf = ({ metadata }) => `kubepods.slice/*/*${metadata.uid.replaceAll("-", "_")}.slice`;

@@ -62,12 +62,12 @@ export const FLOODS = {
 export const job = (load: string, seconds: number): string =>
   `--name=load --thread --time_based --ramp_time=1 --runtime=${seconds} --minimal ${load}`;
 
-/** From fio's output: operations a second, and the mean time of a read. */
-export function resultOf(output: string): { iops: number; readMs: number } {
-  const fields = output.trim().split("\n").at(-1)?.split(";").map(Number) ?? [];
-  const [reads, writes, readMicroseconds] = [fields[7], fields[48], fields[39]];
-  if (reads === undefined || writes === undefined) throw new Error(`fio: ${output}`);
-  return { iops: reads + writes, readMs: (readMicroseconds ?? 0) / 1000 };
+/** The reads and writes a second in fio's output. */
+export function iopsIn(output: string): number {
+  const fields = output.trim().split("\n").at(-1)?.split(";") ?? [];
+  const iops = Number(fields[7]) + Number(fields[48]);
+  if (Number.isNaN(iops)) throw new Error(`fio gave no result: ${output}`);
+  return iops;
 }
 
 /** What is set for any disk, in the controller and in weights. */
