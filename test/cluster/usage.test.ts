@@ -107,11 +107,9 @@ test("a tenant works in its own namespace, sees no other, and is told which righ
   };
   const eventually = (...args) => expect.poll(() => as(...args), { timeout: 30_000, interval: 300 });
   const most = { claims: [claimTemplate("most", [request("nic", "bandwidth", { egress: "6G" })])] };
-  await Promise.all([
-    ns.runPod("web", { claims }),
-    others.runPod("secret", most),
-    ns.apply(workload("Deployment", "app")),
-  ]);
+  // In turn, since kube-scheduler can turn a pod away while it binds another that takes most of the device.
+  await Promise.all([ns.runPod("web", { claims }), ns.apply(workload("Deployment", "app"))]);
+  await others.runPod("secret", most);
   await ns.createPod("waiting", most);
   // As a scheduler that has not seen the other claim would allocate it.
   const { allocation } = (await others.claimOf("secret")).status;

@@ -42,8 +42,7 @@ test("a holder keeps its floor through floods, which a pod without one does not,
     ...options,
     script: `trap exit TERM; ${loads.map((load) => `${FIO_IN_POD} ${job(load, 600)} &`).join(" ")} wait`,
   });
-  const measured = async (name, load, seconds = 4) =>
-    iopsIn(await ns.inPod(name).sh(`${FIO_IN_POD} ${job(load, seconds)}`, SLOW));
+  const measured = async (name, load) => iopsIn(await ns.inPod(name).sh(`${FIO_IN_POD} ${job(load, 4)}`, SLOW));
   const flooding = (cgroup, sign) =>
     waitFor("the flood", () => guest.sh(`grep -E '254:(32|48) .*${sign}' /sys/fs/cgroup/${cgroup}/io.stat`), SLOW);
   const cgroupOf = ({ metadata }) => `kubepods.slice/*/*${metadata.uid.replaceAll("-", "_")}.slice`;
@@ -53,17 +52,20 @@ test("a holder keeps its floor through floods, which a pod without one does not,
     ns.runPod("plain", diskPod(), SLOW),
   ]);
   await flooding(cgroupOf(noisy), "wbytes=[0-9]{7}.* rios=[0-9]{3}");
-  const reading = measured("plain", randomReads(4), 8);
+  // At this pace it takes minutes.
+  const reading = "dd if=/mnt/fast/data of=/dev/null bs=4k iflag=direct";
+  const reader = await ns.inPod("plain").sh(`${reading} >/dev/null 2>&1 </dev/null & echo $!`);
   const blamed = async () => JSON.parse(await askWhy("plain", "-n", ns.name, "-o", "json")).use.heldBack;
   await expect.poll(blamed, SOON).toContainEqual({ amount: "iops", neighbours: [`${ns.name}/noisy`] });
-  expect(await reading).toBeLessThan(KEPT / 2);
+  await ns.inPod("plain").sh(`kill ${reader}`);
+  expect(await measured("plain", randomReads(4))).toBeLessThan(KEPT / 2);
   expect(await diskSettings(guest)).toEqual([]);
 
   await Promise.all([
-    ns.runPod("holder", diskPod(200), SLOW),
     ns.runPod("hopeful", running(diskPod(50, "slow"), randomReads(64, "slow")), SLOW),
     ns.runPod("astray", running(diskPod(20), randomReads(4, "slow")), SLOW),
   ]);
+  await ns.runPod("holder", diskPod(200), SLOW);
   await ns.waitGuaranteed("holder", "True", SLOW);
   expect(await measured("holder", randomReads(4))).toBeGreaterThan(KEPT);
   expect((await usageOf(ns)).holder).toMatchObject({

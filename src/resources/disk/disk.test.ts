@@ -141,6 +141,16 @@ describe("floors", () => {
     ]);
   });
 
+  test("those names last until the next boot, so that a lost record can be rebuilt", async () => {
+    await machine.start("db", machine.resource(), 500);
+    machine.reboot();
+    const names = namesOf(await discover());
+    machine.claims = [];
+    expect(namesOf(await discover())).toEqual(names);
+    machine.reboot();
+    expect(namesOf(await discover())).toEqual(["disk-sda first", "disk-sdb second"]);
+  });
+
   test.each([
     ["no longer names the disk", [], { enforced: true, guarantees: { "disk-sda": { guaranteed: true } } }],
     ["states less", [{ name: "sda", iops: 500 }], { guarantees: { "disk-sda": { reason: "Overcommitted" } } }],

@@ -1,16 +1,21 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import * as z from "zod";
+import { readText } from "../../linux/cgroup-files.ts";
 import { Cgroups } from "../../linux/cgroups.ts";
+import { onNode } from "../../linux/node-kernel.ts";
 import { type Finding, type Inventory, NUMA_NODE } from "../../model/device.ts";
 import type { NodeView, Setting } from "../../model/enforcer.ts";
 import type { Allocations, Resource } from "../../model/resource.ts";
 import type { ResourceEnvironment } from "../../model/resource-definition.ts";
+import { readCacheFile, writeCacheFile } from "../../support/cache-file.ts";
 import { invalid } from "../../support/errors.ts";
 import { Activity } from "./activity.ts";
 import { BlockDevices } from "./block-devices.ts";
 import { type Floors, floorsOf } from "./floors.ts";
 import { IoCost, whyNoIoCost } from "./io-cost.ts";
-import { deviceOf, offersOf, RESOURCE, unmatched } from "./offers.ts";
+import { deviceOf, type Offer, offersOf, RESOURCE, renamedAmong, unmatched } from "./offers.ts";
 import { DiskPlan } from "./plan.ts";
 import type { DiskSettings } from "./settings.ts";
 import { measureDevice, measureDisks, measureUse, measureWaiting } from "./usage.ts";
@@ -19,20 +24,34 @@ const NONE_NAMED: Finding = {
   reason: "NoDisksNamed",
   message: "no disk is named; state one as in disk.devices: [{name: nvme0n1, iops: 200000, throughput: 2G}]",
 };
+const namesByBoot = z.record(z.string(), z.record(z.string(), z.string()));
 const UNENFORCED: Finding = { reason: "EnforcementOff", message: "grants are only counted; set enforcement: required" };
 
 /** Floors of I/O on the disks that the operator names. Does no I/O until it is called. */
 export function createDiskResource({ devices: rules }: DiskSettings, environment: ResourceEnvironment): Resource {
-  const { sysfsDir, stateDir, enforcement } = environment;
+  const { sysfsDir, stateDir, enforcement, log } = environment;
   const devices = new BlockDevices(sysfsDir);
   const activity = new Activity(devices);
+
+  let kept: Record<string, string> = {};
+
+  /** A name lasts for the boot, since a claim may have been allocated it already, or have lost its record. */
+  async function scan(allocations: Allocations): Promise<Offer[]> {
+    const file = join(stateDir, RESOURCE, "names.json");
+    const boot = readText(onNode(sysfsDir, "proc/sys/kernel/random/boot_id")) ?? "";
+    const stored = (await readCacheFile(file, namesByBoot, log))?.[boot] ?? {};
+    const offers = offersOf(devices, rules, allocations.claims(), stored);
+    kept = renamedAmong(offers);
+    if (!isDeepStrictEqual(kept, { ...stored })) await writeCacheFile(file, { [boot]: kept }, log);
+    return offers;
+  }
 
   async function discover(allocations: Allocations): Promise<Inventory> {
     const cgroups = new Cgroups(sysfsDir);
     const obstacle = whyNoIoCost(cgroups);
     if (rules.length === 0) return { devices: [], findings: [], notOffered: obstacle ?? NONE_NAMED };
     if (obstacle) return { devices: [], findings: [obstacle] };
-    const offers = offersOf(devices, rules, allocations.claims()).filter(({ rule }) => rule);
+    const offers = (await scan(allocations)).filter(({ rule }) => rule);
     const rivals = offers.map(({ disk }) => new IoCost(cgroups, disk).rival);
     const capped = enforcement === "none" ? UNENFORCED : undefined;
     return {
@@ -43,7 +62,7 @@ export function createDiskResource({ devices: rules }: DiskSettings, environment
 
   function floors(cgroups: Cgroups, node: NodeView): Floors[] {
     const isUnused = node.claims.length === 0 && touchedDisks().length === 0;
-    return isUnused || whyNoIoCost(cgroups) ? [] : floorsOf(cgroups, offersOf(devices, rules, node.claims), node);
+    return isUnused || whyNoIoCost(cgroups) ? [] : floorsOf(cgroups, offersOf(devices, rules, node.claims, kept), node);
   }
 
   /** The engine keeps a file for each setting in use, and a setting is named after its disk. */
@@ -82,6 +101,7 @@ export function createDiskResource({ devices: rules }: DiskSettings, environment
         devices,
         rules,
         pods.flatMap(({ claims }) => claims),
+        kept,
       );
       return measureDisks(new Cgroups(sysfsDir), offers, pods);
     },

@@ -51,26 +51,39 @@ const namesOfLinks = (links: Links, name: string): string[] =>
 
 /**
  * A grant belongs to a disk's ID. So after a reboot that renames a disk with grants, the disk keeps its device's name,
- * and the entry that named it. Another disk that has got its name is published under a longer one.
+ * and the entry that named it. Another disk that has got its name is published under a longer one. `kept` has the
+ * devices of such disks, by ID.
  */
-export function offersOf(devices: BlockDevices, rules: readonly DiskRule[], claims: readonly ClaimInfo[]): Offer[] {
+export function offersOf(
+  devices: BlockDevices,
+  rules: readonly DiskRule[],
+  claims: readonly ClaimInfo[],
+  kept: Readonly<Record<string, string>>,
+): Offer[] {
   const all = diskGrants(claims);
   if (rules.length + all.length === 0) return [];
   const links = devices.links();
   return devices.disks().flatMap((disk) => {
     const grants = all.filter(({ details }) => details.id === disk.id);
     const [held] = grants;
-    const earlierName = held?.device.split("-")[1];
+    const earlier = held?.device ?? kept[disk.id];
+    const earlierName = earlier?.split("-")[1];
     const rule = ruleFor(rules, disk, earlierName ?? disk.name, links) ?? ruleFor(rules, disk, disk.name, links);
     if (!rule && !held) return [];
-    const isTaken = all.some(({ device }) => device === deviceName(disk.name));
-    const device = held?.device ?? deviceName(isTaken ? `${disk.name}-${digest(disk.id)}` : disk.name);
+    const isTaken = [...all.map(({ device }) => device), ...Object.values(kept)].includes(deviceName(disk.name));
+    const device = earlier ?? deviceName(isTaken ? `${disk.name}-${digest(disk.id)}` : disk.name);
     const capacity = {
       iops: Number(rule?.iops ?? held?.details.diskIops),
       throughput: Number(rule?.throughput ?? held?.details.diskThroughput),
     };
     return { disk, device, capacity, rule, grants };
   });
+}
+
+/** The next `kept`. */
+export function renamedAmong(offers: readonly Offer[]): Record<string, string> {
+  const renamed = offers.filter(({ disk, device }) => device !== deviceName(disk.name));
+  return Object.fromEntries(renamed.map(({ disk, device }) => [disk.id, device]));
 }
 
 export const allocatableOf = ({ iops }: Capacity): number => Math.floor(GRANTABLE * iops);

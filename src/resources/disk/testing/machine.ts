@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import type { ClaimedPod } from "../../../model/enforcer.ts";
@@ -93,6 +94,7 @@ export class Machine extends FakeNode {
 
   /** The kernel forgets all that was set, and the two disks swap their names. */
   reboot(): void {
+    this.write("../proc/sys/kernel/random", { boot_id: randomUUID() });
     const [first = "", second = ""] = ["sda", "sdb"].map((name) =>
       readFileSync(join(this.sysfsDir, "block", name, "device/wwid"), "utf8").trim(),
     );
