@@ -35,8 +35,10 @@ export async function runGuestChaos(host: Cluster, options: ChaosOptions, progre
 
   async function cycle(index: number): Promise<void> {
     const name = `pod-${index}`;
-    const main = container("main", { resources: { requests: { cpu: "2" } } });
-    const containers = index % 3 === 0 ? [main, container("second")] : [main];
+    // Only a container that references its claim waits for the agent.
+    const resources = { claims: [{ name }] };
+    const main = container("main", { resources: { ...resources, requests: { cpu: "2" } } });
+    const containers = index % 3 === 0 ? [main, container("second", { resources })] : [main];
     const claims = [claimTemplate(name, [request("core", "cpu")])];
     const pod = await namespace.runPod(name, { claims, node: guest.name, spec: { containers } }, PATIENCE);
     const status = await namespace.inPod(name, "main").sh("grep Cpus_allowed_list /proc/self/status");
