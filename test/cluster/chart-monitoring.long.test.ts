@@ -93,8 +93,9 @@ test("Prometheus finds the agent by the PodMonitor's rules, and each panel and a
   const panelQueries = panels.flatMap(({ targets }) => targets.map(({ expr }) => expr));
   const { rules } = load(await readFile(ALERTS, "utf8")).groups[0];
   const alertSeries = rules.flatMap(({ expr }) => expr.match(/(nodealloc_\w+|\bup)(\{.*?\})?/g));
-  // Node-a has no huge pages. The guest's tests read those figures.
-  for (const expression of [...panelQueries, ...alertSeries].filter((each) => !each.includes("claim_hugepages"))) {
+  // Node-a has no huge pages, no disk of its own, and on cgroup v1 no pressure files. The guest's tests read those figures.
+  const ofGuest = /claim_(hugepages|disk|memory_wait|io_wait)|"disk-/;
+  for (const expression of [...panelQueries, ...alertSeries].filter((each) => !ofGuest.test(each))) {
     await eventually(expression.replaceAll("$node", ".+").replaceAll("$__rate_interval", "1m")).not.toHaveLength(0);
   }
   for (const { alert, expr } of rules) expect(await query(expr), alert).toEqual([]);

@@ -3,7 +3,7 @@
 import { readFile } from "node:fs/promises";
 import { loadAll } from "js-yaml";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { cpus, memory, nic } from "../../src/workloads/testing/nodes.ts";
+import { cpus, disk, memory, nic } from "../../src/workloads/testing/nodes.ts";
 import {
   claimTemplate,
   cluster,
@@ -16,7 +16,7 @@ import {
 import { doctor as nodeDoctor, plugin, tryPlugin, why } from "./explain/commands.ts";
 
 const KEY = "nodealloc.test/paper";
-const PAPER = { modern: [cpus(2), memory(true), nic(true)], "older-agent": [memory(undefined)] };
+const PAPER = { modern: [cpus(2), memory(true), nic(true), disk()], "older-agent": [memory(undefined)] };
 const tolerations = [{ key: KEY }, { key: "node.kubernetes.io/not-ready" }].map((each) => ({
   ...each,
   operator: "Exists",

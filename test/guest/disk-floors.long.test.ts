@@ -70,6 +70,8 @@ test("a holder keeps its floor through floods, which a pod without one does not,
   expect(await measured("holder", randomReads(4))).toBeGreaterThan(KEPT);
   expect((await usageOf(ns)).holder).toMatchObject({
     disk_iops_granted: 200,
+    io_wait_seconds_total: expect.any(Number),
+    memory_wait_seconds_total: expect.any(Number),
     disk_operations_total: expect.toSatisfy((count) => count > 4 * KEPT),
   });
 

@@ -31,4 +31,6 @@ export const memory = (guaranteed: boolean | undefined, size = "16Gi"): WireDevi
 export const nic = (guaranteed: boolean | undefined, numaNode?: number): WireDevice =>
   device("nic", guaranteed, numaNode, { egress: stepped("1G", "0"), ingress: stepped("1G", "0") });
 
+export const disk = (): WireDevice => device("disk", true, undefined, { iops: stepped("3000", "1") });
+
 export const node = (name: string, ...devices: WireDevice[]): Node => ({ name, devices });
