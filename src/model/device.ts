@@ -53,3 +53,9 @@ export const NUMA_ATTRIBUTES = [NUMA_NODE, "dra.net/numaNode"] as const;
 export function numaAttributes(numaNode: number): Device["attributes"] {
   return Object.fromEntries(NUMA_ATTRIBUTES.map((name) => [name, numaNode]));
 }
+
+/** Why a device guarantees nothing under `enforcement: none`. */
+export const UNENFORCED: Finding = {
+  reason: "EnforcementOff",
+  message: "grants are only counted; set enforcement: required",
+};

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { Iproute } from "../../linux/iproute/iproute.ts";
 import type { AmountFlag } from "../../model/amount-flag.ts";
-import type { Finding, Inventory } from "../../model/device.ts";
+import { type Finding, type Inventory, UNENFORCED } from "../../model/device.ts";
 import type { Resource } from "../../model/resource.ts";
 import type {
   Column,
@@ -97,7 +97,6 @@ export interface BandwidthOptions extends Omit<ResourceEnvironment, keyof NodeFa
   readonly settings: BandwidthSettings;
 }
 
-const UNENFORCED: Finding = { reason: "EnforcementOff", message: "grants are only counted; set enforcement: required" };
 const DISABLED: Finding = { reason: "BandwidthDisabled", message: "it is turned off; set bandwidth.enabled: true" };
 
 export function createBandwidthResource(options: BandwidthOptions): Resource {

@@ -93,6 +93,12 @@ export function readOwnProcNet(file: string, sandbox: Sandbox): string[] | undef
   return namespace instanceof Error ? undefined : readProcNet(file, { pid: sandbox.pid, namespace });
 }
 
+/** One of TCP's counters, such as `RetransSegs`, from the lines of /proc/net/snmp. */
+export function tcpCounter(snmp: readonly string[] | undefined, name: string): number | undefined {
+  const [names, values] = snmp?.filter((line) => line.startsWith("Tcp:")) ?? [];
+  return names && values ? Number(values.split(" ")[names.split(" ").indexOf(name)]) : undefined;
+}
+
 /** The index of the pod's link of this name, if it is up. Such a link is always in some multicast group. */
 export function indexIfUp(pod: PodProcess, name: string): number | undefined {
   const row = readProcNet("dev_mcast", pod)

@@ -12,7 +12,7 @@ import { classId } from "./floors/tree.ts";
 import { RESOURCE_NAME, rateOf } from "./grants.ts";
 import { readTrafficControl, type TrafficControl } from "./kernel-state.ts";
 import { hostIfbName, POD_IFB_NAME } from "./link-names.ts";
-import { type LinkBytes, readLinkBytes, readOwnProcNet } from "./pod-network.ts";
+import { type LinkBytes, readLinkBytes, readOwnProcNet, tcpCounter } from "./pod-network.ts";
 import { DIRECTIONS, type Direction, formatRate } from "./rate.ts";
 import { rootQdisc } from "./veth-end.ts";
 
@@ -118,10 +118,8 @@ export function measureUse({ sandbox }: LiveSandbox): Figures {
 }
 
 export function measureWaiting({ sandbox }: LiveSandbox): Figures {
-  const [names, values] = readOwnProcNet("snmp", sandbox)?.filter((line) => line.startsWith("Tcp:")) ?? [];
-  const count = (name: string) =>
-    names && values ? Number(values.split(" ")[names.split(" ").indexOf(name)]) : undefined;
-  return { tcp_segments_total: count("OutSegs"), tcp_retransmits_total: count("RetransSegs") };
+  const snmp = readOwnProcNet("snmp", sandbox);
+  return { tcp_segments_total: tcpCounter(snmp, "OutSegs"), tcp_retransmits_total: tcpCounter(snmp, "RetransSegs") };
 }
 
 export function measureDevice(sysfsDir: string, { attributes }: Device): Figures {

@@ -5,7 +5,7 @@ import * as z from "zod";
 import { readText } from "../../linux/cgroup-files.ts";
 import { Cgroups } from "../../linux/cgroups.ts";
 import { onNode } from "../../linux/node-kernel.ts";
-import { type Finding, type Inventory, NUMA_NODE } from "../../model/device.ts";
+import { type Finding, type Inventory, NUMA_NODE, UNENFORCED } from "../../model/device.ts";
 import type { NodeView, Setting } from "../../model/enforcer.ts";
 import type { Allocations, Resource } from "../../model/resource.ts";
 import type { ResourceEnvironment } from "../../model/resource-definition.ts";
@@ -25,7 +25,6 @@ const NONE_NAMED: Finding = {
   message: "no disk is named; state one as in disk.devices: [{name: nvme0n1, iops: 200000, throughput: 2G}]",
 };
 const namesByBoot = z.record(z.string(), z.record(z.string(), z.string()));
-const UNENFORCED: Finding = { reason: "EnforcementOff", message: "grants are only counted; set enforcement: required" };
 
 /** Floors of I/O on the disks that the operator names. Does no I/O until it is called. */
 export function createDiskResource({ devices: rules }: DiskSettings, environment: ResourceEnvironment): Resource {

@@ -34,7 +34,7 @@ const MARK = "rlat=25061";
 const QOS = `ctrl=user rpct=0.00 ${MARK} wpct=0.00 wlat=25061 min=100.00 max=100.00`;
 const [OFF, FOREIGN] = ["off", "set by another program"];
 
-/** The value of `costSetting` for a stated capacity, as the kernel prints it. */
+/** The value of `IoCost.model` for a stated capacity, as the kernel prints it. */
 export function costValue(capacity: Capacity): string {
   const { iops, throughput } = paced(capacity);
   const sides = ["r", "w"].map((side) => `${side}bps=${throughput} ${side}seqiops=${iops} ${side}randiops=${iops}`);

@@ -12,7 +12,7 @@ import { Iproute } from "../../../linux/iproute/iproute.ts";
 import type { Attachment } from "../attachments.ts";
 import { readTrafficControl } from "../kernel-state.ts";
 import { hostIfbName } from "../link-names.ts";
-import { readProcNet } from "../pod-network.ts";
+import { readProcNet, tcpCounter } from "../pod-network.ts";
 import { WIRE_OVERHEAD } from "../segmenter.ts";
 import { roughly, SendRates, SHORTEST_WINDOW_MS } from "../send-rates.ts";
 import { classId, type Floor, type Uplink } from "./tree.ts";
@@ -101,9 +101,8 @@ interface PodCounters {
 function readCounters(pod: Attachment): PodCounters | undefined {
   const link = readProcNet("dev", pod)?.find((line) => line.trimStart().startsWith(`${pod.link.name}:`));
   const [bytes = 0, packets = 0] = link?.split(":")[1]?.trim().split(/\s+/).slice(8).map(Number) ?? [];
-  const [names, values] = readProcNet("snmp", pod)?.filter((line) => line.startsWith("Tcp:")) ?? [];
-  if (!link || !names || !values) return undefined;
-  const retransmitted = Number(values.split(" ")[names.split(" ").indexOf("RetransSegs")]);
+  const retransmitted = tcpCounter(readProcNet("snmp", pod), "RetransSegs");
+  if (!link || retransmitted === undefined) return undefined;
   return { bits: 8 * (bytes + packets * WIRE_OVERHEAD), retransmitted };
 }
 
