@@ -46,10 +46,22 @@ async function contestCpus(ns, names) {
 }
 
 /** The holes of a file fill the page cache like data. */
-const readHoles = (mebibytes) => `truncate -s ${mebibytes}M /data; exec dd if=/data of=/dev/null bs=1M 2>/dev/null`;
+const readHoles = (mebibytes) =>
+  `rm -f /data; truncate -s ${mebibytes}M /data; exec dd if=/data of=/dev/null bs=1M 2>/dev/null`;
 
-/** The MiB of its data that each still has in memory, once the neighbour has pushed out half of one's, or else 1 GiB. */
-async function contestMemory(ns, names, untilOneLoses) {
+/**
+ * The multi-generational LRU stays with one cgroup for as long as that has cold pages, so it is chance whether a
+ * neighbour that streams takes anybody else's. The classic LRU takes from all that are not protected.
+ */
+async function useClassicLru() {
+  const SWITCH = "/sys/kernel/mm/lru_gen/enabled";
+  const before = await guest.sh(`cat ${SWITCH}; echo n >${SWITCH}`);
+  onTestFinished(() => guest.sh(`echo ${before} >${SWITCH}`), 60_000);
+}
+
+/** The MiB of its data that each still has in memory, once the neighbour has pushed out half of one's. */
+async function contestMemory(ns, names) {
+  await useClassicLru();
   const [stats] = await Promise.all([
     Promise.all(names.map(async (name) => `${await cgroupOf(await ns.get("Pod", name))}/memory.stat`)),
     ...names.map((name) => ns.inPod(name).sh(readHoles(CACHED_MIB))),
@@ -57,19 +69,13 @@ async function contestMemory(ns, names, untilOneLoses) {
   const cached = async () =>
     (await guest.sh(`sed -n 's/^file //p' ${stats.join(" ")}`)).match(/\d+/g).map((bytes) => Math.round(bytes / MIB));
   expect(Math.min(...(await cached()))).toBeGreaterThanOrEqual(CACHED_MIB);
-  const reclaimed = async () =>
-    Number(await guest.sh("sed -n 's/^pgsteal //p' /sys/fs/cgroup/kubepods.slice/memory.stat"));
-  const due = (await reclaimed()) + 2 ** 18;
   await ns.inPod("noisy").sh(`(${readHoles(32_000)}) >/dev/null 2>&1 & echo $! >/tmp/pid`);
   const isHalved = async () => {
     const mebibytes = await cached();
     if (Math.min(...mebibytes) < CACHED_MIB / 2) return true;
     throw new Error(`${names} still have ${mebibytes} MiB`);
   };
-  await waitFor("the neighbour to take memory", untilOneLoses ? isHalved : async () => (await reclaimed()) > due, {
-    ...SLOW,
-    intervalMs: 1500,
-  });
+  await waitFor("the neighbour to take memory", isHalved, { ...SLOW, intervalMs: 1500 });
   // Its cache goes too, so that in a later contest the others can read their data before memory is short.
   await ns.inPod("noisy").sh("kill $(cat /tmp/pid); rm /data");
   return cached();
@@ -96,18 +102,15 @@ async function contestWire() {
   return waitFor("4 MiB to arrive", shares, { ...SLOW, intervalMs: 2000 });
 }
 
-/**
- * Beside the pods `plain` and `noisy`, which run `sending` too. `again` is for a second contest of the same twin, in which
- * the kernel takes only the neighbour's own cache, so only the holder's memory is judged.
- */
-export async function expectOnlyTheHolderToKeep(ns, holder, cpuCount, { again = false } = {}) {
+/** Beside the pods `plain` and `noisy`, which run `sending` too. */
+export async function expectOnlyTheHolderToKeep(ns, holder, cpuCount) {
   const names = [holder, "plain"];
   const [cpus, shares] = await Promise.all([contestCpus(ns, names), contestWire()]);
-  const cached = await contestMemory(ns, names, !again);
+  const cached = await contestMemory(ns, names);
   const above = (least) => expect.toSatisfy((value) => value >= least, `at least ${least}`);
   const below = (most) => expect.toSatisfy((value) => value < most, `below ${most}`);
   expect(names.map((_, at) => ({ ...cpus[at], share: shares[at], cached: cached[at] }))).toEqual([
     { cpus: cpuCount, taken: 0, share: above(0.45), cached: above(CACHED_MIB) },
-    { cpus: 8 - cpuCount, taken: 8 - cpuCount, share: below(0.2), cached: again ? cached[1] : below(CACHED_MIB / 2) },
+    { cpus: 8 - cpuCount, taken: 8 - cpuCount, share: below(0.2), cached: below(CACHED_MIB / 2) },
   ]);
 }

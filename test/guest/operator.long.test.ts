@@ -55,5 +55,5 @@ test("an operator's pod with the label keeps its cores, memory and bandwidth, an
   await ns.waitUntil("Pod", "holder", ({ metadata }) => metadata.uid !== first.metadata.uid, SLOW);
   await ns.waitReady("holder", SLOW);
   await expectGuaranteed(ns, SECOND);
-  await expectOnlyTheHolderToKeep(ns, "holder", 4, { again: true });
+  await expectOnlyTheHolderToKeep(ns, "holder", 4);
 });
