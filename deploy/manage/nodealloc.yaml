@@ -13,7 +13,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups:
       - ''
@@ -101,7 +101,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups:
       - nodealloc.dev
@@ -119,7 +119,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -923,7 +923,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     matchLabels:
@@ -960,7 +960,7 @@ spec:
         - operator: Exists
       initContainers:
         - name: preflight
-          image: nodealloc:0.1.0
+          image: nodealloc:0.2.0
           imagePullPolicy: IfNotPresent
           command:
             - sh
@@ -1006,7 +1006,7 @@ spec:
               readOnly: true
       containers:
         - name: agent
-          image: nodealloc:0.1.0
+          image: nodealloc:0.2.0
           imagePullPolicy: IfNotPresent
           command:
             - nodealloc
@@ -1193,7 +1193,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selectors:
     - cel:
@@ -1206,7 +1206,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selectors:
     - cel:
@@ -1219,7 +1219,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selectors:
     - cel:
@@ -1232,7 +1232,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selectors:
     - cel:
@@ -1245,7 +1245,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selectors:
     - cel:
@@ -1258,7 +1258,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selectors:
     - cel:
@@ -1272,7 +1272,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   scopeSelector:
     matchExpressions:
@@ -1289,7 +1289,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups:
       - ''
@@ -1318,7 +1318,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1327,7 +1327,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1402,7 +1402,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1435,7 +1435,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Ignore
   paramKind:
@@ -1499,7 +1499,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1534,7 +1534,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1562,7 +1562,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-own-node-writes
   validationActions:
@@ -1575,7 +1575,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-request-sizes
   validationActions:
@@ -1588,7 +1588,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-single-device-classes
   validationActions:
@@ -1604,7 +1604,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-single-device-requests
   validationActions:
@@ -1617,7 +1617,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-usage-port
   validationActions:

@@ -13,7 +13,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups:
       - ''
@@ -66,7 +66,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups:
       - nodealloc.dev
@@ -84,7 +84,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -888,7 +888,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     matchLabels:
@@ -923,7 +923,7 @@ spec:
         - operator: Exists
       initContainers:
         - name: preflight
-          image: nodealloc:0.1.0
+          image: nodealloc:0.2.0
           imagePullPolicy: IfNotPresent
           command:
             - sh
@@ -972,7 +972,7 @@ spec:
               readOnly: true
       containers:
         - name: agent
-          image: nodealloc:0.1.0
+          image: nodealloc:0.2.0
           imagePullPolicy: IfNotPresent
           command:
             - nodealloc
@@ -1100,7 +1100,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   scopeSelector:
     matchExpressions:
@@ -1117,7 +1117,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1126,7 +1126,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1201,7 +1201,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-own-node-writes
   validationActions:

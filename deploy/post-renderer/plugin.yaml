@@ -2,6 +2,6 @@
 apiVersion: v1
 type: postrenderer/v1
 name: kubectl
-version: 0.1.0
+version: 0.2.0
 runtime: subprocess
 runtimeConfig: {platformCommand: [{command: kubectl}]}

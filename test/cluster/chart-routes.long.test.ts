@@ -26,7 +26,7 @@ test("the Dockerfile's image runs an example, installed through the overlay of d
     dump({
       ...load(documented.replace("eth0", "uplink0")),
       resources: [relative(overlay, repositoryPath("deploy/manage"))],
-      images: [{ name: "nodealloc", newName: "nodealloc.test/built", newTag: "0.1.0" }],
+      images: [{ name: "nodealloc", newName: "nodealloc.test/built", newTag: "0.2.0" }],
     }),
   );
   onTestFinished(async () => {

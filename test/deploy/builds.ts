@@ -7,7 +7,7 @@ import { nodeProgram } from "./tools.ts";
 
 /** Names a directory that lasts for one `npm test`. */
 export const BUILDS_VARIABLE = "NODEALLOC_TEST_BUILDS";
-export const BUILT_IMAGE = "nodealloc.test/built:0.1.0";
+export const BUILT_IMAGE = "nodealloc.test/built:0.2.0";
 
 const once = (name: string, scratchDir: string, fill: (dir: string) => Promise<void>): Promise<string> =>
   cached(name, [], fill, process.env[BUILDS_VARIABLE] ?? scratchDir);

@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups:
       - ''
@@ -56,7 +56,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -74,7 +74,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 1
   selector:
@@ -97,7 +97,7 @@ spec:
         kubernetes.io/os: linux
       containers:
         - name: controller
-          image: nodealloc:0.1.0
+          image: nodealloc:0.2.0
           imagePullPolicy: IfNotPresent
           command:
             - nodealloc
@@ -143,7 +143,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   reinvocationPolicy: IfNeeded
@@ -331,7 +331,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-guarantee
 ---
@@ -343,7 +343,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -352,7 +352,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -575,7 +575,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -743,7 +743,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -777,7 +777,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-guarantee
   validationActions:
@@ -790,7 +790,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-guarantee-advice
   validationActions:
@@ -803,7 +803,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-guarantee-templates
   validationActions:

@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups:
       - ''
@@ -62,7 +62,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -80,7 +80,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 1
   selector:
@@ -103,7 +103,7 @@ spec:
         kubernetes.io/os: linux
       containers:
         - name: controller
-          image: nodealloc:0.1.0
+          image: nodealloc:0.2.0
           imagePullPolicy: IfNotPresent
           command:
             - nodealloc
@@ -148,7 +148,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   reinvocationPolicy: IfNeeded
@@ -336,7 +336,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-guarantee
 ---
@@ -348,7 +348,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -357,7 +357,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -387,7 +387,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -610,7 +610,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -778,7 +778,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -812,7 +812,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-controller-pod-writes
   validationActions:
@@ -825,7 +825,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-guarantee
   validationActions:
@@ -838,7 +838,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-guarantee-advice
   validationActions:
@@ -851,7 +851,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodealloc
     app.kubernetes.io/instance: nodealloc
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodealloc-guarantee-templates
   validationActions:
