@@ -8,7 +8,15 @@ import {
   restartMain,
   UNTIL_TOLD,
 } from "../cluster/enforcement/observations.ts";
-import { hostLoad, hostMasks, interruptsOn, masksOn, otherThreadsOn, PIN_NIC } from "../harness/core-probe.ts";
+import {
+  hostLoad,
+  hostMasks,
+  interruptsOn,
+  masksOn,
+  NIC_STEERING,
+  otherThreadsOn,
+  PIN_NIC,
+} from "../harness/core-probe.ts";
 import {
   claimTemplate,
   cluster,
@@ -95,7 +103,7 @@ test("nothing else runs on a granted core, whatever happens to its pod or the ag
   const appeared = Object.keys(await hostMasks(guest)).filter((file) => !known.includes(file));
   expect([appeared.length, await masksOn(guest, HOLDER)]).toEqual([1, []]);
   await setMasks(atBoot);
-  await guest.sh(PIN_NIC);
+  await guest.sh(`${PIN_NIC}; echo ff >${NIC_STEERING}`);
   const meant = { ...(await hostMasks(guest)), [appeared[0]]: "0-7" };
   await bringBack();
   await expect.poll(() => masksOn(guest, HOLDER), SOON).toEqual([]);

@@ -4,9 +4,10 @@ import type { KubeObject } from "./api.ts";
 import type { Machine } from "./machine.ts";
 
 const MOVABLE = "find /proc/irq -name smp_affinity_list -perm -200";
-const MASKS = `/proc/irq/default_smp_affinity /sys/devices/virtual/workqueue/cpumask $(${MOVABLE})`;
+export const NIC_STEERING = "/sys/class/net/uplink0/queues/rx-0/rps_cpus";
+const MASKS = `${NIC_STEERING} /proc/irq/default_smp_affinity /sys/devices/virtual/workqueue/cpumask $(${MOVABLE})`;
 
-/** By file, the affinity of each interrupt that can move, of future ones, and of workqueues. */
+/** By file, the affinity of each interrupt that can move, of future ones, of the NIC's RPS and of workqueues. */
 export async function hostMasks(node: Machine): Promise<Record<string, string>> {
   const lines = (await node.sh(`grep -H '' ${MASKS}`)).trim().split("\n");
   return Object.fromEntries(lines.map((line) => line.split(":")));

@@ -1,5 +1,5 @@
-// What of the host has a set of CPUs that can be changed: interrupts, workqueues and systemd's top-level units.
-import { statSync } from "node:fs";
+// What of the host has a set of CPUs that can be changed: interrupts, packet steering, workqueues and systemd's top-level units.
+import { existsSync, readdirSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
 import { readNodeList, readText, subdirectories, writeValue } from "../../../linux/cgroup-files.ts";
 import { Cgroups } from "../../../linux/cgroups.ts";
@@ -61,6 +61,17 @@ export function cpusOfFixedInterrupts(sysfsDir: string): number[] {
     const { mode = 0o200 } = statSync(join(directory, "smp_affinity"), { throwIfNoEntry: false }) ?? {};
     return mode & 0o200 ? [] : (readNodeList(join(directory, "effective_affinity_list")) ?? []);
   });
+}
+
+/** RPS hands what a NIC receives to these CPUs. An empty mask, the default, turns it off and so stays as it is. */
+export function packetSteering(sysfsDir: string): Affinity[] {
+  const links = onNode(sysfsDir, "sys/class/net");
+  const nics = existsSync(links) ? readdirSync(links).filter((name) => existsSync(join(links, name, "device"))) : [];
+  return nics.flatMap((nic) =>
+    subdirectories(join(links, nic, "queues"))
+      .filter((queue) => existsSync(join(queue, "rps_cpus")))
+      .map((queue) => mask(`${nic}/${basename(queue)}`, join(queue, "rps_cpus"))),
+  );
 }
 
 /** One mask bounds all the workers that are not bound to a CPU. */

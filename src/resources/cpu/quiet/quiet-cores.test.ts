@@ -51,6 +51,7 @@ test("a holder gets a partition, all that can move leaves its core, and its clai
     "member ",
   ]);
   expect(masks("default", "workqueues", "24", "25", "26")).toEqual(["0-3,6-7", "0-3,6-7", "0-3,6-7", "6-7", "1"]);
+  expect(masks("rps", "rpsOff")).toEqual(["2-3", ""]);
   expect(machine.calls).not.toContain("system.slice");
 });
 
@@ -65,6 +66,7 @@ test.each([
   await agent.resync();
   expect([ofKubepods(), stateOf("db"), stateOf("db", "app")]).toEqual(["", "member ", "member "]);
   expect(masks("default", "workqueues", "24", "25", "26")).toEqual(["0-7", "0-7", "0-7", "5", "1"]);
+  expect(masks("rps", "rpsOff")).toEqual(["2-5", ""]);
   expect(storedFiles().filter((name) => !/^(cpuset.cpus|cpu.max).json$/.test(name))).toEqual([]);
 });
 

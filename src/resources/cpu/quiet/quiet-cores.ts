@@ -10,7 +10,14 @@ import { connectToSystemd, type Systemd } from "../../../linux/systemd.ts";
 import { HOST, type Setting, type Wanted } from "../../../model/enforcer.ts";
 import type { ResourceEnvironment } from "../../../model/resource-definition.ts";
 import { RESOURCE } from "../grants.ts";
-import { type Affinity, cpusOfFixedInterrupts, hostUnits, interrupts, workqueues } from "./affinities.ts";
+import {
+  type Affinity,
+  cpusOfFixedInterrupts,
+  hostUnits,
+  interrupts,
+  packetSteering,
+  workqueues,
+} from "./affinities.ts";
 import { Irqbalance, KeptOff } from "./kept-off.ts";
 import { type CpuHolder, OPTIONAL, Partitions } from "./partitions.ts";
 
@@ -31,6 +38,7 @@ export interface QuietPlan {
 
 export class QuietCores {
   readonly #interrupts: KeptOff;
+  readonly #steering: KeptOff;
   readonly #workqueues: KeptOff;
   readonly #daemons: KeptOff;
 
@@ -47,6 +55,7 @@ export class QuietCores {
       });
     const irqbalance = new Irqbalance(onNode(sysfsDir, "run/irqbalance"), new EarlierValues(fileOf("irqbalance"), log));
     this.#interrupts = keptOff("interrupts", interrupts, irqbalance);
+    this.#steering = keptOff("rps_cpus", packetSteering);
     this.#workqueues = keptOff("workqueues", workqueues);
     this.#daemons = keptOff("daemons", () => hostUnits(sysfsDir, options.connectToSystemd ?? connectToSystemd));
   }
@@ -55,7 +64,7 @@ export class QuietCores {
   overrides(cgroups: Cgroups): Setting[] {
     if (!ownsKernel(this.options.sysfsDir)) return [];
     const { partition, exclusive } = new Partitions(cgroups);
-    return [partition, exclusive, this.#daemons, this.#interrupts, this.#workqueues];
+    return [partition, exclusive, this.#daemons, this.#interrupts, this.#steering, this.#workqueues];
   }
 
   /** A CPU for each interrupt that would stay on it. */
@@ -79,6 +88,7 @@ export class QuietCores {
           ...partitions.shared(holders, granted),
           ...keepOff(this.#daemons, unpartitioned),
           ...keepOff(this.#interrupts, holders),
+          ...keepOff(this.#steering, holders),
           ...keepOff(this.#workqueues, holders),
         ];
       },

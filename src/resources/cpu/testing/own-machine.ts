@@ -7,6 +7,8 @@ import { grant, Machine } from "./machine.ts";
 
 const MASKS = {
   default: "../proc/irq/default_smp_affinity",
+  rps: "class/net/eth0/queues/rx-0/rps_cpus",
+  rpsOff: "class/net/eth0/queues/rx-1/rps_cpus",
   workqueues: "devices/virtual/workqueue/cpumask",
 };
 
@@ -20,7 +22,8 @@ export class OwnMachine extends Machine {
     super();
     this.usual().cgroup("", { "cpuset.cpus.effective": "0-7" });
     for (const unit of ["system.slice", "init.scope"]) this.cgroup(unit, { "cpuset.cpus": "" });
-    this.setMask("default", "0-7").setMask("workqueues", "0-7");
+    this.setMask("default", "0-7").setMask("workqueues", "0-7").setMask("rps", "2-5").setMask("rpsOff", "");
+    mkdirSync(join(this.root, "sys/class/net/eth0/device"));
     for (const directory of ["proc/1", "proc/self/ns"]) mkdirSync(join(this.root, directory), { recursive: true });
     symlinkSync(this.root, join(this.root, "proc/1/root"));
     symlinkSync("pid:[4026531836]", join(this.root, "proc/self/ns/pid"));
@@ -43,7 +46,7 @@ export class OwnMachine extends Machine {
     return this;
   }
 
-  /** `name` is an interrupt's number, `default` or `workqueues`. */
+  /** `name` is an interrupt's number, or a key of `MASKS`. */
   setMask(name: string, cpus: string): this {
     return this.write("", { [this.maskFile(name)]: formatCpuMask(parseCpuList(cpus) ?? []) });
   }
