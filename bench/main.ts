@@ -11,6 +11,7 @@ import { type Results, renderFigures } from "./figures.ts";
 import { plot } from "./plot.ts";
 import { agents } from "./suites/agents.ts";
 import { compare } from "./suites/compare.ts";
+import { databases, databasesOnDisk } from "./suites/databases.ts";
 import { disk } from "./suites/disk.ts";
 import { fleet } from "./suites/fleet.ts";
 import { fullNode } from "./suites/full-node.ts";
@@ -18,17 +19,17 @@ import { label } from "./suites/label.ts";
 import { leaks } from "./suites/leaks.ts";
 import { libraries } from "./suites/libraries.ts";
 import { load } from "./suites/load.ts";
-import { neighbour } from "./suites/neighbour.ts";
 import { pods } from "./suites/pods.ts";
 import { quiet } from "./suites/quiet.ts";
 import { resync } from "./suites/resync.ts";
 import { scale } from "./suites/scale.ts";
 
-function running<Options>(suite: (cluster: Cluster, options: Options) => Promise<Results>) {
+/** `plotted` selects the rows that --plot draws. */
+function running<Options>(suite: (cluster: Cluster, options: Options) => Promise<Results>, plotted = /^(?!Reference)/) {
   return async (options: Options & { plot?: string }): Promise<void> => {
     const results = await withCluster((cluster) => suite(cluster, options));
     console.log(`${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.version}\n\n${renderFigures(results)}`);
-    if (options.plot) await writeFile(options.plot, plot(results));
+    if (options.plot) await writeFile(options.plot, plot(results, plotted));
   };
 }
 
@@ -58,11 +59,16 @@ program
   .addOption(runs())
   .action(running(libraries));
 program
-  .command("neighbour")
-  .description("one pod beside noisy neighbours, without a claim and with one")
+  .command("databases")
+  .description("Redis and PostgreSQL beside busy pods and a flood: plain, under kubelet's static policy, and labelled")
   .addOption(runs())
   .addOption(plotting())
-  .action(running(neighbour));
+  .action(running(databases, /kept beside all/));
+program
+  .command("databases-on-disk")
+  .description("the same three ways on the guest, beside pods that take its disk and its memory")
+  .addOption(runs())
+  .action(running(databasesOnDisk));
 program
   .command("quiet")
   .description(

@@ -1,12 +1,12 @@
 import { median, type Results, rounded } from "./figures.ts";
 
 const COLOURS = ["#888888", "#0072b2", "#56b4e9", "#d55e00", "#009e73"];
-const [WIDTH, LABELS, LONGEST_BAR, BAR] = [720, 250, 400, 14];
+const [WIDTH, LABELS, LONGEST_BAR, BAR] = [720, 290, 380, 16];
 
 /** One group of bars for each figure, each group on a scale of its own that starts at zero. */
-export function plot(results: Results): string {
+export function plot(results: Results, rows: RegExp): string {
   const columns = [...results];
-  const labels = Object.keys(columns[0]?.[1][0] ?? {}).filter((label) => !label.startsWith("Reference"));
+  const labels = Object.keys(columns[0]?.[1][0] ?? {}).filter((label) => rows.test(label));
   const groupHeight = BAR * (columns.length + 1);
   const colour = (column: number): string => `fill="${COLOURS[column % COLOURS.length]}"`;
   const groups = labels.flatMap((label, group) => {
@@ -23,7 +23,7 @@ export function plot(results: Results): string {
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${40 + labels.length * groupHeight}" font-family="sans-serif" font-size="12">`,
     '<rect width="100%" height="100%" fill="#fff"/>',
     ...columns.map(
-      ([name], column) => `<text x="${20 + column * 150}" y="22" font-weight="bold" ${colour(column)}>${name}</text>`,
+      ([name], column) => `<text x="${20 + column * 170}" y="22" font-weight="bold" ${colour(column)}>${name}</text>`,
     ),
     ...groups,
     "</svg>\n",

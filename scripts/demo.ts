@@ -1,4 +1,4 @@
-// Starts a cluster and the agent, runs an example pod, and shows the node before and after the pod ends.
+// Starts a cluster and the agent, shows the node with example pods, and Redis beside a noisy neighbour.
 
 import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -10,12 +10,16 @@ import { startKind } from "../test/e2e/kind.ts";
 import { type Target, TargetCluster } from "../test/e2e/target.ts";
 import type { KubeObject } from "../test/harness/api.ts";
 import { repositoryPath } from "../test/harness/layout.ts";
+import type { TestNamespace } from "../test/harness/namespace.ts";
 import { run } from "../test/harness/process.ts";
+import { measureRedis, REDIS_SERVER } from "../test/harness/redis.ts";
 import { installMissingPackages, obstacleTo } from "../test/harness/requirements.ts";
 import { startCluster } from "../test/harness/start-cluster.ts";
 import { runInterruptibly } from "./run.ts";
 
 const EXAMPLES = ["memory", "bandwidth"];
+const NOISE = `for each in $(seq 8); do timeout 120 sh -c 'while :; do :; done' & done
+  exec iperf3 -c ${PEER} -p 5202 -C reno -P 16 -t 120 >/dev/null`;
 
 const options = new Command("npm run demo --")
   .option("--keep", "leave the cluster and the pods running until Ctrl-C")
@@ -53,26 +57,40 @@ async function example(name: string, image: string): Promise<KubeObject[]> {
   return objects;
 }
 
-async function showFloor(cluster: TargetCluster): Promise<void> {
-  progress("flooding a 500M wire from a pod without a claim");
+/** `wire` holds the pod that has the machine beyond the wire, from which the client calls. */
+async function showRedis(cluster: TargetCluster, wire: TestNamespace): Promise<void> {
   const { nodeName: node, workloadImage: image } = cluster.target;
-  const send = `iperf3 -c ${PEER} -C reno`;
   const namespace = cluster.namespace("default");
-  await namespace.apply(...(await example("floor", image)));
-  await Promise.all([namespace.waitReady("floor"), namespace.runPod("plain", { node, image })]);
-  await namespace.runPod("flood", { node, image, script: `exec ${send} -p 5202 -P 16 -t 300 >/dev/null` });
-  console.log("\nBeside 16 TCP streams, on a wire of 500 Mbit/s:");
-  for (const [name, label] of Object.entries({ plain: "without a claim", floor: "with a floor of 100M" })) {
-    const { end } = JSON.parse(await namespace.inPod(name).sh(`${send} -O 1 -t 3 --json`));
-    console.log(`  a pod ${label} sends ${Math.round(end.sum_received.bits_per_second / 1e6)} Mbit/s`);
+  const labelled = { labels: { "nodealloc.dev/guarantee": "true" }, annotations: { "nodealloc.dev/egress": "200M" } };
+  const container = {
+    resources: { requests: { cpu: "1", memory: "128Mi" } },
+    startupProbe: { tcpSocket: { port: 6379 }, periodSeconds: 1, failureThreshold: 60 },
+  };
+  const lines = [];
+  for (const [what, metadata] of Object.entries({ "a plain pod": {}, "with the label": labelled })) {
+    progress(`running Redis, ${what}: alone, and then beside a noisy neighbour`);
+    const { status } = await namespace.runPod("redis", {
+      node,
+      image,
+      script: `exec ${REDIS_SERVER}`,
+      container,
+      metadata,
+    });
+    const client = `nsenter --net=/run/netns/far redis-benchmark -h ${status.podIP} -t get -c 8`;
+    const alone = await measureRedis(wire.inPod("wire"), client, 3);
+    await namespace.runPod("noisy", { node, image, script: NOISE });
+    const { perSecond, p99Ms } = await measureRedis(wire.inPod("wire"), client, 3);
+    const kept = ((100 * perSecond) / alone.perSecond).toFixed(1);
+    lines.push(`  ${what}: keeps ${kept}% of its requests a second, and p99 goes from ${alone.p99Ms} to ${p99Ms} ms`);
+    await Promise.all(["noisy", "redis"].map((name) => namespace.deletePod(name)));
   }
-  await Promise.all(["flood", "plain", "floor"].map((name) => namespace.deletePod(name)));
+  console.log(`\nRedis beside 8 busy processes and a flood of its 500 Mbit/s wire:\n${lines.join("\n")}`);
 }
 
 async function demonstrate(cluster: TargetCluster, shell: Record<string, string>): Promise<void> {
   const { nodeName, workloadImage } = cluster.target;
   progress("installing the Helm chart");
-  await (withFloors ? installWithFloors(cluster) : cluster.install());
+  const wire = await (withFloors ? installWithFloors(cluster) : cluster.install());
   const env = { ...cluster.env, ...shell };
   const show = async (...args: string[]): Promise<void> =>
     console.log(`\n$ kubectl ${args.join(" ")}\n${await run(["kubectl", ...args], { env })}`);
@@ -90,8 +108,8 @@ async function demonstrate(cluster: TargetCluster, shell: Record<string, string>
   await show("get", "nodeallocations");
   await show("nodealloc", "top");
   await show("nodealloc", "usage");
-  if (withFloors) await showFloor(cluster);
-  else progress("to see egress floors on kind, add --keep");
+  if (wire) await showRedis(cluster, wire);
+  else progress("to see Redis beside a noisy neighbour on kind, add --keep");
 
   if (options.keep) return;
   progress("deleting the pods");

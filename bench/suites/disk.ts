@@ -7,6 +7,7 @@ import {
   diskSettings,
   FIO_IN_POD,
   FLOODS,
+  flood,
   iopsIn,
   job,
   mountDisks,
@@ -39,15 +40,6 @@ export async function disk(host: Cluster, { runs }: { runs: number }): Promise<R
     return names.map((name) => namespace.inPod(name));
   }
 
-  /** Returns once it is under way. Fio's first process only polls, which is costly to emulate, so it is stopped. */
-  async function flood(machine: Machine, load: string): Promise<() => Promise<unknown>> {
-    const words = `${job(load, 900).replace("--thread", "")} --exec_prerun='echo $PPID >flooding; true'`;
-    const script = `cd /tmp; rm -f flooding; ${fioOn(machine)} ${words} >/dev/null 2>&1 </dev/null &
-      until [ -s flooding ]; do sleep 0.5; done; sleep 1; kill -STOP $!; echo $! $(cat flooding)`;
-    const pids = await machine.sh(script, SLOW);
-    return () => machine.sh(`kill -9 ${pids}`, SLOW);
-  }
-
   /** With several pods, it is the least of them. All start at one moment, since fio takes a while to load. */
   async function measure(pods: readonly Machine[], load: string): Promise<number> {
     const allReady = `[ $(ls /mnt/slow | grep -c ready-) = ${pods.length} ]`;
@@ -68,7 +60,7 @@ export async function disk(host: Cluster, { runs }: { runs: number }): Promise<R
   }
 
   async function beside(machines: readonly Machine[], load: string, work: () => Promise<void>): Promise<void> {
-    const ends = await Promise.all(machines.map((machine) => flood(machine, load)));
+    const ends = await Promise.all(machines.map((machine) => flood(machine, load, fioOn(machine))));
     await sleep(WARM_UP_MS);
     await work();
     await Promise.all(ends.map((end) => end()));

@@ -27,10 +27,16 @@ until [ $(ss -N far -Hltn | wc -l) = 2 ]; do sleep 0.1; done
 : >/tmp/ready
 trap exit TERM; wait`;
 
-/** The test cluster, with what `installWithFloors` needs in its pods' image. */
+/** The test cluster, with Redis and what `installWithFloors` needs in its pods' image. */
 export async function demoTargetOf(cluster: Cluster): Promise<Target> {
-  const iproute2 = Object.fromEntries(["ip", "tc", "ss"].map((name) => [`/usr/bin/${name}`, requireProgram(name)]));
-  const [target, workloadImage] = await Promise.all([targetOf(cluster), cluster.workloadImage(iproute2)]);
+  const files = {
+    ...Object.fromEntries(
+      ["ip", "tc", "ss", "redis-benchmark"].map((name) => [`/usr/bin/${name}`, requireProgram(name)]),
+    ),
+    // It is the server under another name, and its package starts no service on the host.
+    "/usr/bin/redis-server": requireProgram("redis-check-rdb"),
+  };
+  const [target, workloadImage] = await Promise.all([targetOf(cluster), cluster.workloadImage(files)]);
   return { ...target, workloadImage };
 }
 
@@ -42,7 +48,8 @@ export async function installWithFloors(cluster: TargetCluster): Promise<TestNam
   const { nodeName: node, workloadImage: image } = cluster.target;
   const namespace = await cluster.createNamespace();
   const startupProbe = { exec: { command: ["test", "-e", "/tmp/ready"] }, periodSeconds: 1, failureThreshold: 60 };
-  const container = { securityContext: { privileged: true }, startupProbe };
+  // Its programs stand for another machine, so the request keeps busy pods from starving them.
+  const container = { securityContext: { privileged: true }, resources: { requests: { cpu: "300m" } }, startupProbe };
   const spec = { hostNetwork: true, restartPolicy: "Never" };
   await namespace.runPod("wire", { node, image, script: WIRE, container, spec });
   const interfaces = [{ name: NIC, speed: "500M", numaNode: 0 }];

@@ -27,7 +27,7 @@ rm -rf "$2"`;
 export interface KindOptions {
   readonly progress: Progress;
   readonly signal: AbortSignal;
-  /** Pods get an image with iperf3 and iproute2. */
+  /** Pods get an image with iperf3, iproute2 and Redis. */
   readonly tutorial?: boolean;
 }
 

@@ -19,7 +19,7 @@ export const NAME_DISKS = `for disk in /sys/block/vd[c-z]; do
 
 /** Puts ext4 on a logical volume of the fast disk at /mnt/fast, and on the slow disk at /mnt/slow. */
 export async function mountDisks(guest: Machine): Promise<void> {
-  const mkfs = "mkfs.ext4 -qF -E lazy_itable_init=0,lazy_journal_init=1,nodiscard -N 1024";
+  const mkfs = "mkfs.ext4 -qF -E lazy_itable_init=0,lazy_journal_init=1,nodiscard -N 4096";
   const script = `! mountpoint -q /mnt/slow || exit 0; ${NAME_DISKS}
     modprobe dm-mod; mkdir -p /mnt/fast /mnt/slow
     dd if=/dev/zero of=/dev/$fast bs=1M count=1 oflag=direct status=none
@@ -61,6 +61,19 @@ export const FLOODS = {
 /** The arguments of one job that runs for so long, after a second that is not counted. */
 export const job = (load: string, seconds: number): string =>
   `--name=load --thread --time_based --ramp_time=1 --runtime=${seconds} --minimal ${load}`;
+
+/**
+ * Returns once it is under way, with the function that ends it. Fio's first process only polls, which is costly to
+ * emulate, so it is stopped.
+ */
+export async function flood(machine: Machine, load: string, fio = FIO_IN_POD): Promise<() => Promise<unknown>> {
+  const slow = { timeoutMs: 600_000 };
+  const words = `${job(load, 900).replace("--thread", "")} --exec_prerun='echo $PPID >flooding; true'`;
+  const script = `cd /tmp; rm -f flooding; ${fio} ${words} >/dev/null 2>&1 </dev/null &
+    until [ -s flooding ]; do sleep 0.5; done; sleep 1; kill -STOP $!; echo $! $(cat flooding)`;
+  const pids = await machine.sh(script, slow);
+  return () => machine.sh(`kill -9 ${pids}`, slow);
+}
 
 /** The reads and writes a second in fio's output. */
 export function iopsIn(output: string): number {

@@ -43,6 +43,13 @@ export class Images {
     };
   }
 
+  /** Busybox beneath a layer that `fill` makes, once for these inputs. */
+  async custom(inputs: unknown, fill: (root: string) => Promise<void>): Promise<Image> {
+    const layer = await cached("layer", inputs, (dir) => packLayer(dir, fill));
+    const layers = [await this.busyboxLayer(), layer];
+    return { name: `nodealloc.test/workload:${fingerprint(inputs)}`, layers, config: { Env: [PATH], Cmd: IDLE } };
+  }
+
   /** `app` holds `dist/` and `package.json`. The default is the working tree's. */
   async agent(app?: string): Promise<Image> {
     const layer = join(this.runDir, `agent-layer-${fingerprint([app])}`);

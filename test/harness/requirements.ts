@@ -14,7 +14,7 @@ const KERNEL = {
   setpriv: "util-linux",
   gcc: "gcc",
 };
-const CLUSTER = { ...KERNEL, openssl: "openssl", iptables: "iptables" };
+const CLUSTER = { ...KERNEL, openssl: "openssl", iptables: "iptables", "redis-benchmark": "redis-tools" };
 const GUEST = { ...CLUSTER, "mkfs.ext4": "e2fsprogs" };
 
 /** The Debian package of each program that a project takes from the host. */
