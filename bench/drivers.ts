@@ -43,10 +43,9 @@ export async function nodeallocDriver(
   program?: readonly string[],
 ): Promise<DriverSpec> {
   const config = join(cluster.runDir, `bench-${enforcement}.json`);
-  await writeFile(
-    config,
-    JSON.stringify({ enforcement, bandwidth: { interfaces: [{ name: "uplink0", speed: "10G" }] } }),
-  );
+  // A claim on each device would otherwise take one of the few cores that the measurement runs on.
+  const devices = { cpu: { enabled: false }, bandwidth: { interfaces: [{ name: "uplink0", speed: "10G" }] } };
+  await writeFile(config, JSON.stringify({ enforcement, ...devices }));
   const agent = shellWords([...(program ?? [await cluster.images.bundle()]), "agent", "--config", config]);
   const directories = '--kubelet-dir "$KUBELET_DIR" --state-dir "$STATE_DIR" --cdi-dir "$CDI_DIR"';
   return { label: `nodealloc (${enforcement})`, command: `${agent} ${directories}`, publishesSlices: true };

@@ -35,6 +35,9 @@ export function slotsIn(slices: readonly KubeObject[], count: number): Slot[] {
   return slots.slice(0, count);
 }
 
+/** It covers the least share of memory. */
+const container = { resources: { requests: { memory: "16Mi" } } };
+
 export class Workload {
   #made = 0;
 
@@ -50,7 +53,7 @@ export class Workload {
     const requests = [request("r", "bench.example.com")];
     const wanted = claim(name, requests);
     const claims = [kind === "owned" ? claimTemplate(name, requests) : wanted];
-    const podUid = (await namespace.apply(pod(name, { claims }))).metadata.uid;
+    const podUid = (await namespace.apply(pod(name, { claims, container }))).metadata.uid;
     if (kind === "owned") {
       wanted.metadata.annotations = { "resource.kubernetes.io/pod-claim-name": name };
       wanted.metadata.ownerReferences = [{ apiVersion: "v1", kind: "Pod", name, uid: podUid, controller: true }];

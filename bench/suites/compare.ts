@@ -57,9 +57,12 @@ async function measure(rig: Rig, samples: number): Promise<Figures> {
     starts.push(rig.startMs);
   }
   await sleep(SETTLE_MS);
+  const idleMiB = rig.driver.residentMiB();
+  // The agent's search for leftovers, five seconds after its start, would fall into the burst.
+  await sleep(SETTLE_MS);
   const figures: Figures = {
     "Start until registered, ms": median(starts),
-    "Resident memory, idle, MiB": rig.driver.residentMiB(),
+    "Resident memory, idle, MiB": idleMiB,
     [`${BURST} prepares at once, ms`]: await rig.holdUpTo(BURST),
   };
   await rig.holdUpTo(CLAIMS_FOR_MEMORY);

@@ -23,8 +23,6 @@ interface Contest {
   readonly node: TestNode;
   readonly requests: KubeObject;
   readonly annotations: KubeObject;
-  /** Kubelet's static policy leaves these to the others. */
-  readonly reservedCpus: string;
   readonly hostPath?: string;
   readonly neighbours: Record<string, Neighbour>;
   readonly clients: Record<string, (pod: Machine, address: string) => Promise<Reading>>;
@@ -59,7 +57,7 @@ async function oneRun({ neighbours, clients, prepare }: Contest, pod: Machine, a
 }
 
 async function threeWays(cluster: Cluster, namespace: TestNamespace, contest: Contest, runs: number): Promise<Results> {
-  const { node, requests, annotations, reservedCpus, hostPath } = contest;
+  const { node, requests, annotations, hostPath } = contest;
   const image = await node.load(await databaseImage(cluster.images));
   const results = new Map<string, Figures[]>();
   async function column(name: string, resources: KubeObject, metadata?: KubeObject): Promise<void> {
@@ -92,7 +90,7 @@ async function threeWays(cluster: Cluster, namespace: TestNamespace, contest: Co
   for (const name of [plain, underKubelet, labelled]) results.set(name, []);
   await column(labelled, { requests }, { labels: { "nodealloc.dev/guarantee": "true" }, annotations });
   await column(plain, { requests });
-  await restartKubelet({ cpuManagerPolicy: "static", reservedSystemCPUs: reservedCpus });
+  await restartKubelet({ cpuManagerPolicy: "static", kubeReserved: { cpu: "100m" } });
   await column(underKubelet, { limits: requests });
   await namespace.remove();
   await restartKubelet({});
@@ -139,7 +137,6 @@ export async function databases(cluster: Cluster, { runs }: { runs: number }): P
     node,
     requests: { cpu: "1", memory: "512Mi" },
     annotations: { "nodealloc.dev/egress": "200M" },
-    reservedCpus: "0",
     neighbours: {
       "busy pods": () => inBackground(pods.slice(0, -1), "sh -c 'while :; do :; done'"),
       "a flood": flooding,
@@ -187,7 +184,6 @@ export async function databasesOnDisk(host: Cluster, { runs }: { runs: number })
     node: guest,
     requests: { cpu: "2", memory: "512Mi" },
     annotations: { "nodealloc.dev/iops": "200" },
-    reservedCpus: "0-1",
     hostPath: "/mnt/fast/databases",
     neighbours: { "a disk flood": takingDisk, "a memory hog": takingMemory },
     prepare: (pod) => pod.sh("find /data/postgres/base -size +1024k | xargs cat >/dev/null", SLOW),

@@ -12,7 +12,6 @@ import { addApiMetrics, addProcessMetrics, Metrics } from "./metrics.ts";
 import type { AgentOptions } from "./options.ts";
 import { Probes } from "./probes.ts";
 import { startReporting, startSharedParts } from "./reporting/reporting.ts";
-import { tuneV8 } from "./v8-flags.ts";
 
 /** A part that hangs must not keep the lock from a successor. Ending at any point is safe. */
 const LONGEST_SHUTDOWN_MS = 15_000;
@@ -21,8 +20,6 @@ const LONGEST_SHUTDOWN_MS = 15_000;
 export async function runAgent(options: AgentOptions): Promise<void> {
   const configFile = loadConfig(options.config);
   const credentials = await loadCredentials({ kubeconfig: options.kubeconfig });
-  // No sooner: the build's code cache is made up to here, and holds for one set of flags.
-  tuneV8();
   const log = createLogger(options.logLevel, { node: options.nodeName });
   const lifetime = new Lifetime(log);
   for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => lifetime.end(signal));

@@ -1,7 +1,9 @@
 // The commands that run, steer and remove the agent of a node, and the one that runs the cluster's controller.
+
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { CleanupOptions } from "../agent/cleanup.ts";
 import type { AgentOptions, ListenAddress } from "../agent/options.ts";
+import { tuneV8 } from "../agent/v8-flags.ts";
 import type { ControllerOptions } from "../controller/run-controller.ts";
 import { invalid, NodeallocError } from "../support/errors.ts";
 import { escapeControls } from "../support/safe-text.ts";
@@ -64,6 +66,7 @@ export function addNodeCommands(program: Command): void {
     .addOption(logLevelOption())
     .option("--ready-file <path>", "a path that exists exactly while the agent is ready, for a probe")
     .action(async (options: AgentOptions) => {
+      tuneV8();
       const { runAgent } = await import("../agent/agent.ts");
       await runAgent(options);
     });
