@@ -154,6 +154,19 @@ test("a slow enforcer gets the container refused in time, and the retry finds th
   expect(node.kernel.calls.filter((call) => call === "applyToPod")).toHaveLength(1);
 });
 
+test("beside another pod that is starting, a sandbox does not wait for its limits, and its container does", async () => {
+  await node.prepare("c", "shared", ["a"]);
+  await node.runSandbox("other");
+  const release = node.kernel.stall("applyToPod");
+  node.runtime.timeoutMs = 3_600_000;
+  await node.runSandbox("a");
+  await eventually(() => expect(node.kernel.calls).toContain("applyToPod"));
+  const limitedAtCreation = node.create("a", "c").then(() => [...node.kernel.limited]);
+  await eventually(() => expect(node.pods.stateOf("a")).toBe("starting"));
+  release();
+  expect(await limitedAtCreation).toEqual(["a/c"]);
+});
+
 test("a claim that reaches a running pod late is applied and reported", async () => {
   await node.run("a");
   await node.prepare("c", "shared", ["a"]);

@@ -33,10 +33,14 @@ export class NriHooks implements RuntimeHandler {
 
   /** Gets slow work under way. Whatever goes wrong here, the pod's first container meets again and reports. */
   async runSandbox(sandbox: Sandbox, budgetMs: number): Promise<void> {
-    const pod = this.context.pods.add(sandbox);
+    const { pods, clock } = this.context;
+    const pod = pods.add(sandbox);
     if (bindClaims(this.context, pod) !== undefined) return;
     // Refusing a sandbox can leave containerd 2 unable to restart.
-    await new Deadline(this.context.clock, budgetMs).meet(this.resync.limits.apply(pod)).catch(() => {});
+    const applied = this.resync.limits.apply(pod).catch(() => {});
+    // A wait gives a slow node more time than the container's call alone has, but holds up other pods that are starting.
+    if (pods.all().some((other) => other !== pod && other.state === "pending")) return;
+    await new Deadline(clock, budgetMs).meet(applied).catch(() => {});
   }
 
   async createContainer(
