@@ -12,7 +12,7 @@ const TIMED = { seconds: 4 };
 const { runs, megabits, unlimited } = new Command("npm run bench:floors --")
   .option("--runs <n>", "runs with floors off and on, taken in turns", atLeast(1), 3)
   .option("--megabits <n>", "the wire's rate", atLeast(10), 50)
-  .option("--unlimited", "also measure a wire without a limit, which takes all of the CPU")
+  .option("--unlimited", "measure only a wire without a limit, which takes all of the CPU")
   .parse()
   .opts<{ runs: number; megabits: number; unlimited?: boolean }>();
 requireProgram("ping");
@@ -85,7 +85,7 @@ try {
     for (const [label, all] of results) {
       console.error(`run ${run} of ${runs}: ${label}`);
       const figures: Figures = {};
-      for (const scenario of [onePod, twentyPods, ...(unlimited ? [noWireLimit] : [])]) {
+      for (const scenario of unlimited ? [noWireLimit] : [onePod, twentyPods]) {
         const wire = await Wire.open(lab, scenario === noWireLimit ? undefined : megabits);
         await wire.startAgent(label === "floors on");
         Object.assign(figures, await scenario(wire).finally(() => wire.close()));

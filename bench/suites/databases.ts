@@ -9,7 +9,7 @@ import type { TestNamespace } from "../../test/harness/namespace.ts";
 import { measureRedis, type Reading } from "../../test/harness/redis.ts";
 import type { TestNode } from "../../test/harness/test-node.ts";
 import { waitFor } from "../../test/harness/wait.ts";
-import { Wire } from "../../test/harness/wire.ts";
+import { limitToBytes, Wire } from "../../test/harness/wire.ts";
 import { clientsOnNode, databaseImage, databasePod, measurePostgres } from "../database-pod.ts";
 import type { Figures, Results } from "../figures.ts";
 import { prepareKubelet } from "../real-pods.ts";
@@ -109,7 +109,7 @@ export async function databases(cluster: Cluster, { runs }: { runs: number }): P
   const SECONDS = 4;
   const { node } = cluster;
   await prepareKubelet(cluster);
-  const wire = await Wire.add(node, 500);
+  const wire = await Wire.add(node, 500, limitToBytes);
   await cluster.installAgent({
     config: { bandwidth: { interfaces: [{ name: Wire.NIC, speed: "500M", numaNode: 0 }] } },
   });

@@ -17,6 +17,11 @@ export function limitToFrames(megabits: number): string {
     tc qdisc add dev out root tbf rate ${megabits}mbit burst 128k latency 20ms overhead 24 mpu 84`;
 }
 
+/** The same switch with GSO packets left whole, which takes far less of the CPUs that the node has to share with it. */
+export function limitToBytes(megabits: number): string {
+  return `tc qdisc add dev out root tbf rate ${megabits}mbit burst 128k latency 20ms`;
+}
+
 export class Wire {
   static readonly NIC = "wire0";
   static readonly FAR = FAR;
@@ -25,13 +30,13 @@ export class Wire {
 
   private constructor(private readonly node: TestNode) {}
 
-  static async add(node: TestNode, megabits: number): Promise<Wire> {
+  static async add(node: TestNode, megabits: number, limit = limitToFrames): Promise<Wire> {
     await node.sh(`
       ip netns add switch; ip netns add far
       ip link add name ${Wire.NIC} up type veth peer name in netns switch; ip address add 10.3.0.1/24 dev ${Wire.NIC}
       ip -n switch link add name br up type bridge; ip -n switch link set in up master br
       ip -n switch link add name out up master br type veth peer name eth0 netns far
-      ip netns exec switch sh -ec '${limitToFrames(megabits)}'
+      ip netns exec switch sh -ec '${limit(megabits)}'
       ip -n far link set eth0 up; ip -n far address add ${FAR}/24 dev eth0; ip -n far route add default via 10.3.0.1`);
     return new Wire(node);
   }
