@@ -8,7 +8,7 @@ import type { Cluster } from "../test/harness/cluster.ts";
 import { withCluster } from "../test/harness/start-cluster.ts";
 import { type DriverSpec, parseDriver } from "./drivers.ts";
 import { type Results, renderFigures } from "./figures.ts";
-import { plot } from "./plot.ts";
+import { type Drawn, plot } from "./plot.ts";
 import { agents } from "./suites/agents.ts";
 import { compare } from "./suites/compare.ts";
 import { databases, databasesOnDisk } from "./suites/databases.ts";
@@ -24,12 +24,11 @@ import { quiet } from "./suites/quiet.ts";
 import { resync } from "./suites/resync.ts";
 import { scale } from "./suites/scale.ts";
 
-/** `plotted` selects the rows that --plot draws. */
-function running<Options>(suite: (cluster: Cluster, options: Options) => Promise<Results>, plotted = /^(?!Reference)/) {
+function running<Options>(suite: (cluster: Cluster, options: Options) => Promise<Results>, drawn?: Drawn) {
   return async (options: Options & { plot?: string }): Promise<void> => {
     const results = await withCluster((cluster) => suite(cluster, options));
     console.log(`${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.version}\n\n${renderFigures(results)}`);
-    if (options.plot) await writeFile(options.plot, plot(results, plotted));
+    if (options.plot) await writeFile(options.plot, plot(results, drawn));
   };
 }
 
@@ -63,7 +62,7 @@ program
   .description("Redis and PostgreSQL beside busy pods and a flood: plain, under kubelet's static policy, and labelled")
   .addOption(runs())
   .addOption(plotting())
-  .action(running(databases, /kept beside all/));
+  .action(running(databases, { rows: /kept beside all/, full: 100 }));
 program
   .command("databases-on-disk")
   .description("the same three ways on the guest, beside pods that take its disk and its memory")

@@ -3,8 +3,15 @@ import { median, type Results, rounded } from "./figures.ts";
 const COLOURS = ["#888888", "#0072b2", "#56b4e9", "#d55e00", "#009e73"];
 const [WIDTH, LABELS, LONGEST_BAR, BAR] = [720, 290, 380, 16];
 
-/** One group of bars for each figure, each group on a scale of its own that starts at zero. */
-export function plot(results: Results, rows: RegExp): string {
+export interface Drawn {
+  /** Default: all but the references. */
+  readonly rows?: RegExp;
+  /** What the longest bar stands for, at least. By default each group has a scale of its own. */
+  readonly full?: number;
+}
+
+/** One group of bars for each figure, on a scale that starts at zero. */
+export function plot(results: Results, { rows = /^(?!Reference)/, full = 0 }: Drawn = {}): string {
   const columns = [...results];
   const labels = Object.keys(columns[0]?.[1][0] ?? {}).filter((label) => rows.test(label));
   const groupHeight = BAR * (columns.length + 1);
@@ -13,7 +20,7 @@ export function plot(results: Results, rows: RegExp): string {
     const values = columns.map(([, runs]) => median(runs.flatMap((run) => run[label] ?? [])));
     const top = 40 + group * groupHeight;
     const bars = values.map((value, column) => {
-      const [y, length] = [top + column * BAR, Math.round((LONGEST_BAR * value) / Math.max(...values))];
+      const [y, length] = [top + column * BAR, Math.round((LONGEST_BAR * value) / Math.max(full, ...values))];
       const bar = `<rect x="${LABELS}" y="${y}" width="${length}" height="${BAR - 2}" ${colour(column)}/>`;
       return `${bar}<text x="${LABELS + length + 5}" y="${y + BAR - 4}">${rounded(value)}</text>`;
     });
