@@ -15,7 +15,7 @@ const { runs, megabits, unlimited } = new Command("npm run bench:floors --")
   .option("--unlimited", "measure only a wire without a limit, which takes all of the CPU")
   .parse()
   .opts<{ runs: number; megabits: number; unlimited?: boolean }>();
-requireProgram("ping");
+if (!unlimited) requireProgram("ping");
 
 const ofWire = (percent: number): string => `${megabits * percent * 10_000}`;
 
