@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { KubeObject } from "../../test/harness/api.ts";
 import type { PodOptions } from "../../test/harness/builders.ts";
 import { Cluster } from "../../test/harness/cluster.ts";
-import { DISK_CONFIG, diskPod, FLOODS, flood, mountDisks } from "../../test/harness/disk-load.ts";
+import { DISK_CONFIG, diskPod, flood, mountDisks, randomReads } from "../../test/harness/disk-load.ts";
 import type { Machine } from "../../test/harness/machine.ts";
 import type { TestNamespace } from "../../test/harness/namespace.ts";
 import { measureRedis, type Reading } from "../../test/harness/redis.ts";
@@ -173,10 +173,13 @@ export async function databasesOnDisk(host: Cluster, { runs }: { runs: number })
     await neighbour.sh("truncate -s 1000G /holes");
     const end = await inBackground([neighbour], "dd if=/holes of=/dev/null bs=1M skip=$((RANDOM * 20))");
     await waitFor("512 MiB to be reclaimed", async () => (await reclaimedPages()) > due, { ...SLOW, intervalMs: 2000 });
-    return end;
+    // What it has pushed out stays out, and to emulate it any longer would take the database's real CPU.
+    await end();
+    return async () => {};
   };
+  // QEMU serves reads and writes in turn, so a flood of one kind would leave half of the disk to the other.
   const takingDisk: Neighbour = async () => {
-    const end = await flood(neighbour, FLOODS["Random reads"]);
+    const end = await flood(neighbour, randomReads(64).replace("randread", "randrw"));
     await sleep(3000);
     return end;
   };
