@@ -2,10 +2,18 @@
 import { type PodOptions, pod } from "../test/harness/builders.ts";
 import type { Cluster } from "../test/harness/cluster.ts";
 import type { TestNamespace } from "../test/harness/namespace.ts";
+import type { KubeletOptions, TestNode } from "../test/harness/test-node.ts";
 
 /** Gives kubelet its usual period. */
 export async function prepareKubelet(cluster: Cluster): Promise<void> {
   await cluster.node.kubelet.restart({ config: { syncFrequency: "1m" } });
+}
+
+/** Kubelet does not start on the state file of another CPU policy. */
+export async function changeCpuPolicy(node: TestNode, config: KubeletOptions["config"]): Promise<void> {
+  await node.kubelet.stop();
+  await node.sh("rm /var/lib/kubelet/cpu_manager_state");
+  await node.kubelet.start({ config });
 }
 
 /** Returns the function that deletes them. */

@@ -12,7 +12,7 @@ import { waitFor } from "../../test/harness/wait.ts";
 import { limitToBytes, Wire } from "../../test/harness/wire.ts";
 import { clientsOnNode, databaseImage, databasePod, measurePostgres } from "../database-pod.ts";
 import type { Figures, Results } from "../figures.ts";
-import { prepareKubelet } from "../real-pods.ts";
+import { changeCpuPolicy, prepareKubelet } from "../real-pods.ts";
 
 const SLOW = { timeoutMs: 600_000 };
 
@@ -80,20 +80,15 @@ async function threeWays(cluster: Cluster, namespace: TestNamespace, contest: Co
     await namespace.delete("Pod", "database");
     await namespace.waitGone("Pod", "database", SLOW);
   }
-  async function restartKubelet(config: KubeObject): Promise<void> {
-    await node.kubelet.stop();
-    await node.sh("rm /var/lib/kubelet/cpu_manager_state");
-    await node.kubelet.start({ config: { syncFrequency: "1m", ...config } });
-  }
 
   const [plain, underKubelet, labelled] = ["A plain pod", "Kubelet's static policy", "With the label"];
   for (const name of [plain, underKubelet, labelled]) results.set(name, []);
   await column(labelled, { requests }, { labels: { "nodealloc.dev/guarantee": "true" }, annotations });
   await column(plain, { requests });
-  await restartKubelet({ cpuManagerPolicy: "static", kubeReserved: { cpu: "100m" } });
+  await changeCpuPolicy(node, { syncFrequency: "1m", cpuManagerPolicy: "static", kubeReserved: { cpu: "100m" } });
   await column(underKubelet, { limits: requests });
   await namespace.remove();
-  await restartKubelet({});
+  await changeCpuPolicy(node, { syncFrequency: "1m" });
   return results;
 }
 

@@ -4,6 +4,7 @@ import { claimTemplate, onNumaNode, type PodOptions, request } from "../../test/
 import { Cluster } from "../../test/harness/cluster.ts";
 import { hostLoad, interruptsOn, otherThreadsOn, PIN_NIC } from "../../test/harness/core-probe.ts";
 import type { Figures, Results } from "../figures.ts";
+import { changeCpuPolicy } from "../real-pods.ts";
 
 const CPUS = [4, 5];
 const SECONDS = 30;
@@ -52,8 +53,6 @@ export async function quiet(host: Cluster, { runs }: { runs: number }): Promise<
     results.set(column, await measure({ claims }));
   }
   console.error("Kubelet's static policy");
-  await guest.kubelet.stop();
-  await guest.sh("rm /var/lib/kubelet/cpu_manager_state");
-  await guest.kubelet.start({ config: { cpuManagerPolicy: "static", reservedSystemCPUs: "0-3" } });
+  await changeCpuPolicy(guest, { cpuManagerPolicy: "static", reservedSystemCPUs: "0-3" });
   return results.set("Kubelet's static policy", await measure({}));
 }

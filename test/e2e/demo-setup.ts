@@ -6,6 +6,7 @@ import { Images } from "../harness/images.ts";
 import type { TestNamespace } from "../harness/namespace.ts";
 import { shellWords } from "../harness/process.ts";
 import { requireProgram } from "../harness/programs.ts";
+import { limitToBytes } from "../harness/wire.ts";
 import { type Target, type TargetCluster, targetOf } from "./target.ts";
 
 /** The machine beyond the wire. It runs iperf3 servers on ports 5201 and 5202. */
@@ -14,13 +15,13 @@ const NIC = "wire0";
 
 /** The NIC leads to a switch, whose port has the wire's rate. All of it ends with the pod that runs this. */
 const WIRE = `set -e
-# Busybox's shell would run its own commands of these names.
-alias ip="$(which ip)" tc="$(which tc)"
+# Busybox's shell would run its own command of this name.
+alias ip="$(which ip)"
 ip netns add switch; ip netns add far
 ip link add name ${NIC} up type veth peer name in netns switch; ip address add 10.3.0.1/24 dev ${NIC}
 ip -n switch link add name br up type bridge; ip -n switch link set in up master br
 ip -n switch link add name out up master br type veth peer name eth0 netns far
-tc -n switch qdisc add dev out root tbf rate 500mbit burst 128k latency 20ms
+ip netns exec switch ${limitToBytes(500)}
 ip -n far link set eth0 up; ip -n far address add ${PEER}/24 dev eth0; ip -n far route add default via 10.3.0.1
 for port in 5201 5202; do ip netns exec far iperf3 --server --port $port >/dev/null & done
 until [ $(ss -N far -Hltn | wc -l) = 2 ]; do sleep 0.1; done
