@@ -8,6 +8,7 @@ import type { LiveSandbox, Sandbox } from "../../model/sandbox.ts";
 import type { Contest, Figures, MeasuredPod, Measurement, UsageDefinition } from "../../model/usage.ts";
 import { cellOf, cgroupsOfClaim, measureEach, percent, secondsStalled, sumKnown, waitingPanel } from "../usage.ts";
 import { countOf, cpuGrants } from "./grants.ts";
+import { advanceQueued, type Queued, readThread } from "./run-queue.ts";
 
 function secondsUsed(cgroups: Cgroups, path: string): number | undefined {
   const [file, key, perSecond] =
@@ -32,26 +33,18 @@ export function measureUse(sysfsDir: string, { sandbox }: LiveSandbox): Figures 
 }
 
 const MOST_THREADS = 2000;
-/** A thread's count goes with it, so each pod's sum is kept. */
-const queued = new WeakMap<Sandbox, { readonly total: number; readonly byThread: ReadonlyMap<string, number> }>();
+const queued = new WeakMap<Sandbox, Queued>();
 
 function threadsIn(directory: string): string[] {
   const own = ["tasks", "cgroup.threads"].flatMap((file) => readText(join(directory, file))?.match(/\d+/g) ?? []);
   return [...own, ...subdirectories(directory).flatMap(threadsIn)];
 }
 
-/** What the scheduler has counted for each thread. It misses those that start and end between two readings. */
 function secondsQueued(cgroups: Cgroups, sandbox: Sandbox): number {
-  const last = queued.get(sandbox);
-  const byThread = new Map<string, number>();
-  let total = last?.total ?? 0;
-  for (const id of threadsIn(cgroups.directory("cpu", cgroupPath(sandbox.cgroupParent))).slice(0, MOST_THREADS)) {
-    const seconds = Number(readText(`/proc/${id}/schedstat`)?.split(" ")[1] ?? 0) / 1e9;
-    byThread.set(id, seconds);
-    total += Math.max(0, seconds - (last?.byThread.get(id) ?? 0));
-  }
-  queued.set(sandbox, { total, byThread });
-  return total;
+  const ids = threadsIn(cgroups.directory("cpu", cgroupPath(sandbox.cgroupParent))).slice(0, MOST_THREADS);
+  const now = advanceQueued(queued.get(sandbox), ids.map(readThread), performance.now() / 1000);
+  queued.set(sandbox, now);
+  return now.total;
 }
 
 export function measureWaiting(sysfsDir: string, { sandbox, containers }: LiveSandbox): Figures {
@@ -99,7 +92,8 @@ export const cpuUsage: UsageDefinition = {
   },
   rates: (_, perSecond) => ({
     cpus_used: perSecond.cpu_seconds_total,
-    cpu_wait: perSecond.cpu_wait_seconds_total,
+    // Without pressure files, the waits of threads add up, and a long one is counted when it ends.
+    cpu_wait: perSecond.cpu_wait_seconds_total && Math.min(1, perSecond.cpu_wait_seconds_total),
     cpu_throttled: perSecond.cpu_throttled_seconds_total,
   }),
   columns: {
