@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { KubeObject } from "../../test/harness/api.ts";
 import type { PodOptions } from "../../test/harness/builders.ts";
 import { Cluster } from "../../test/harness/cluster.ts";
-import { DISK_CONFIG, diskPod, flood, mountDisks, randomReads } from "../../test/harness/disk-load.ts";
+import { DISK_CONFIG, diskPod, flood, MIXED_FLOOD, mountDisks } from "../../test/harness/disk-load.ts";
 import type { Machine } from "../../test/harness/machine.ts";
 import type { TestNamespace } from "../../test/harness/namespace.ts";
 import { measureRedis, type Reading } from "../../test/harness/redis.ts";
@@ -172,9 +172,8 @@ export async function databasesOnDisk(host: Cluster, { runs }: { runs: number })
     await end();
     return async () => {};
   };
-  // QEMU serves reads and writes in turn, so a flood of one kind would leave half of the disk to the other.
   const takingDisk: Neighbour = async () => {
-    const end = await flood(neighbour, randomReads(64).replace("randread", "randrw"));
+    const end = await flood(neighbour, MIXED_FLOOD);
     await sleep(3000);
     return end;
   };

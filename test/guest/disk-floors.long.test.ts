@@ -9,8 +9,10 @@ import {
   diskSettings,
   FIO_IN_POD,
   FLOODS,
+  flood,
   iopsIn,
   job,
+  MIXED_FLOOD,
   mountDisks,
   NAME_DISKS,
   randomReads,
@@ -110,7 +112,16 @@ test("a holder keeps its floor through floods, which a pod without one does not,
     SLOW,
   );
 
-  expect(await measured("plain", randomReads(4)), "an idle floor is lent").toBeGreaterThan(280);
+  await expect
+    .poll(() => measured("plain", randomReads(4)), { ...SOON, message: "an idle floor is lent" })
+    .toBeGreaterThan(280);
+
+  // Each append costs the journal's two writes as well. In the tenth that a fixed pace leaves them, there are 10 to 15.
+  await flood(ns.inPod("plain"), MIXED_FLOOD);
+  const appends =
+    "--filename=/mnt/fast/log-$RANDOM --size=64M --fallocate=none --create_on_open=1 --rw=write --fdatasync=1";
+  await expect.poll(() => measured("holder", appends), SOON).toBeGreaterThan(35);
+  await ns.deletePod("plain");
   expect(await enforcementEvents(ns, "holder")).toEqual([]);
   await ns.deletePod("holder");
   await expect.poll(() => diskSettings(guest), SOON).toEqual(theirs);

@@ -51,6 +51,9 @@ export const FIO_IN_POD = `${LIBRARIES}/ld-linux-x86-64.so.2 --library-path ${LI
 export const randomReads = (depth: number, disk = "fast"): string =>
   `--filename=/mnt/${disk}/data --rw=randread --bs=4k --direct=1 --ioengine=libaio --iodepth=${depth}`;
 
+/** QEMU serves reads and writes in turn, so a flood of one kind would leave half of the disk to the other. */
+export const MIXED_FLOOD = randomReads(64).replace("randread", "randrw");
+
 export const FLOODS = {
   "Random reads": randomReads(64),
   "Large direct writes":

@@ -37,7 +37,7 @@ export function qemuArguments(hardware: GuestHardware): string[] {
   const hasKvm = existsSync("/dev/kvm") && /\b(vmx|svm)\b/.test(readFileSync("/proc/cpuinfo", "utf8"));
   const kernelArguments = [
     "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check nowatchdog init_on_alloc=0 cryptomgr.notests",
-    "transparent_hugepage=never audit=0",
+    "transparent_hugepage=never audit=0 tsc=reliable",
     "hugepagesz=2M hugepages=0:64,1:64 systemd.unit=guest.service",
     ...Object.entries(environment).map(([name, value]) => `"systemd.setenv=${name}=${value}"`),
   ];

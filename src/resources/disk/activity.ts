@@ -5,6 +5,7 @@ import type { BlockDevices } from "./block-devices.ts";
 import { advanceDelivery, advanceDestination, type Delivery, type Destination } from "./evidence.ts";
 import { type Floors, leavesOf, treeOf } from "./floors.ts";
 import { type IoStat, readIoStat } from "./io-cost.ts";
+import type { Offer } from "./offers.ts";
 
 const WINDOW_MS = 3000;
 /** Writeback comes about every 30 s. */
@@ -14,6 +15,7 @@ interface Reading {
   readonly at: number;
   /** By the cgroup's path, and by the disk's ID. */
   readonly cgroups: ReadonlyMap<string, ReadonlyMap<string, IoStat>>;
+  readonly root: ReadonlyMap<string, IoStat>;
   readonly disks: ReadonlyMap<string, ReturnType<BlockDevices["completed"]>>;
 }
 
@@ -36,7 +38,7 @@ export class Activity {
     return this.#destinations.get(path) ?? { streak: 0 };
   }
 
-  deliveryOf({ disk }: Floors): Delivery {
+  deliveryOf({ disk }: Offer): Delivery {
     return this.#deliveries.get(disk.id) ?? { streak: 0 };
   }
 
@@ -49,16 +51,23 @@ export class Activity {
     const reading = {
       at: now,
       cgroups: new Map(paths.map((path) => [path, readIoStat(cgroups, path)])),
+      root: floors.length > 0 ? readIoStat(cgroups, "") : new Map(),
       disks: new Map(floors.map(({ disk }) => [disk.id, this.devices.completed(disk)])),
     };
-    const [verdicts, busy] = [this.#verdicts(), [...this.#usedAt.keys()]];
+    const [verdicts, inputs] = [this.#verdicts(), this.#inputs()];
     this.#advance(floors, last ?? reading, reading);
     this.#last = floors.length > 0 ? reading : undefined;
     return {
       changed: !isDeepStrictEqual(verdicts, this.#verdicts()),
-      changedQuietly: !isDeepStrictEqual([busy, [...(last?.cgroups.keys() ?? [])]], [[...this.#usedAt.keys()], paths]),
+      changedQuietly: !isDeepStrictEqual(inputs, this.#inputs()),
       againInMs: floors.length > 0 ? WINDOW_MS : undefined,
     };
+  }
+
+  /** What the weights and the pace follow. */
+  #inputs(): unknown[] {
+    const rooms = [...this.#deliveries].flatMap(([id, { room }]) => (room?.tenths ? `${id} ${room.tenths}` : []));
+    return [[...this.#usedAt.keys()], [...(this.#last?.cgroups.keys() ?? [])], rooms];
   }
 
   #verdicts(): string[] {
@@ -100,12 +109,14 @@ export class Activity {
     const deliveries = floors.map((each) => {
       const [before, after] = [last, reading].map(({ disks }) => disks.get(each.disk.id));
       if (!before || !after || seconds === 0) return [each.disk.id, this.deliveryOf(each)] as const;
+      const [from, to] = [last, reading].map(({ root }) => root.get(each.disk.number)?.chargedSeconds);
       const window = {
         at,
         seconds,
         operations: after.operations - before.operations,
         bytes: after.bytes - before.bytes,
         waitedMs: after.waitedMs - before.waitedMs,
+        charged: from === undefined || to === undefined ? undefined : (to - from) * each.pace,
       };
       return [each.disk.id, advanceDelivery(this.deliveryOf(each), window, each.capacity)] as const;
     });

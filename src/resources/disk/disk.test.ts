@@ -201,15 +201,15 @@ describe("floors", () => {
     expect(machine.settings("8:16")).toEqual([]);
   });
 
-  test("usage counts a pod's I/O on the granted disk as the kernel has charged it", async () => {
+  test("usage counts a pod's I/O on the granted disk with a large operation as several", async () => {
     const resource = machine.resource();
     const holder = await machine.start("db", resource, 100);
-    const stat = "rbytes=4096 wbytes=8192 rios=1 wios=2 dbytes=0 dios=0";
+    const stat = "rbytes=104096 wbytes=8192 rios=1 wios=2 dbytes=0 dios=0";
     machine.cgroup(machine.pathOf("db"), { "io.stat": `8:16 ${stat}\n253:0 8:0 ${stat} cost.usage=2000000` });
     expect((await resource.measure([holder]))[0].figures).toEqual({
       disk_iops_granted: 100,
-      disk_operations_total: 1800,
-      disk_bytes_total: 12_288,
+      disk_operations_total: expect.closeTo(4),
+      disk_bytes_total: 112_288,
     });
   });
 });

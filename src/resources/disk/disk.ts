@@ -61,7 +61,9 @@ export function createDiskResource({ devices: rules }: DiskSettings, environment
 
   function floors(cgroups: Cgroups, node: NodeView): Floors[] {
     const isUnused = node.claims.length === 0 && touchedDisks().length === 0;
-    return isUnused || whyNoIoCost(cgroups) ? [] : floorsOf(cgroups, offersOf(devices, rules, node.claims, kept), node);
+    if (isUnused || whyNoIoCost(cgroups)) return [];
+    const offers = offersOf(devices, rules, node.claims, kept);
+    return floorsOf(cgroups, offers, node, (offer) => activity.deliveryOf(offer).room);
   }
 
   /** The engine keeps a file for each setting in use, and a setting is named after its disk. */

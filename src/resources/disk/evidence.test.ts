@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { advanceDelivery, advanceDestination } from "./evidence.ts";
+import { paceOf } from "./pace.ts";
 
 const times = (count, window) => Array.from({ length: count }, () => window);
 
@@ -48,4 +49,33 @@ test.each([
 
 test("a shortfall is forgotten after ten minutes", () => {
   expect(delivered(400, [...times(3, [100, 64]), [0, 0]], 600_000)).toBeUndefined();
+});
+
+/** Each window is the operations that were charged and were not, and the length of the queue, on a disk of 400. */
+test.each([
+  ["all I/O is charged", 200, times(9, [360, 0, 64]), 0.9],
+  ["the journal fills what the pace leaves", 200, [[360, 40, 10]], 0.8],
+  [
+    "it fills that room too",
+    100,
+    [
+      [360, 40, 10],
+      [320, 80, 10],
+      [280, 120, 10],
+    ],
+    0.6,
+  ],
+  ["it would take the floors' part", 200, [[100, 300, 10]], 0.59],
+  ["all is granted", 320, [[100, 300, 10]], 0.89],
+  ["it has paused", 200, [[320, 80, 10], ...times(9, [0, 0, 0])], 0.7],
+  ["it has ended", 200, [[320, 80, 10], ...times(10, [280, 0, 1])], 0.9],
+  ["it goes on, now without a queue", 200, [[320, 80, 10], ...times(20, [280, 80, 0.1])], 0.7],
+  ["the disk is much faster than stated", 200, times(9, [360, 900, 0.2]), 0.9],
+])("the pace when %s", (_, owed, windows, pace) => {
+  const capacity = { iops: 400, throughput: 40e6 };
+  const advance = (last, [charged, uncharged, queue], at) => {
+    const window = { at: at * 3000, seconds: 1, operations: charged + uncharged, bytes: 0, waitedMs: 1000 * queue };
+    return advanceDelivery(last, { ...window, charged: charged / 400 }, capacity);
+  };
+  expect(paceOf(capacity, owed, windows.reduce(advance, { streak: 0 }).room)).toBeCloseTo(pace);
 });

@@ -3,7 +3,8 @@
  * holds only while requests queue in `io.cost`: on a disk that is slower than stated they queue in the disk, in the order
  * of their arrival.
  */
-import { type Capacity, costOf, PACE, paced } from "./io-cost.ts";
+import { type Capacity, costOf } from "./io-cost.ts";
+import { advanceRoom, PACE, type Room } from "./pace.ts";
 
 /** How many windows in a row must show a sign. A container that starts reads its image for a while. */
 const LEAST_WINDOWS = 3;
@@ -42,6 +43,8 @@ export interface DiskWindow {
   readonly operations: number;
   readonly bytes: number;
   readonly waitedMs: number;
+  /** How much of the stated capacity `io.cost` has charged, in seconds. Absent unless it was on throughout. */
+  readonly charged?: number;
 }
 
 export interface Delivery {
@@ -50,6 +53,7 @@ export interface Delivery {
   readonly quickestMs?: number;
   /** The fraction of its stated capacity that it delivered with a full queue, and until when that stands. */
   readonly shortfall?: { readonly delivered: number; readonly until: number };
+  readonly room?: Room;
 }
 
 /** A long queue alone is no sign, since a fast disk needs one to reach its capacity. Its latency must have grown too. */
@@ -60,15 +64,18 @@ const SHORT_OF_PACE = 0.8;
 const SHORTFALL_MS = 600_000;
 
 export function advanceDelivery(last: Delivery, window: DiskWindow, capacity: Capacity): Delivery {
-  const { at, seconds, operations, waitedMs } = window;
-  const ofPace = costOf(window, paced(capacity)) / seconds;
+  const { at, seconds, operations, waitedMs, charged } = window;
+  const cost = costOf(window, capacity);
+  const ofPace = cost / seconds / PACE;
+  const roomWith = (hasQueue: boolean): Room =>
+    advanceRoom(last.room, (cost - (charged ?? cost)) / seconds, hasQueue, at);
   const shortfall = last.shortfall && at < last.shortfall.until && ofPace < 0.95 ? last.shortfall : undefined;
-  if (operations === 0) return { ...last, streak: 0, shortfall };
+  if (operations === 0) return { ...last, streak: 0, shortfall, room: roomWith(false) };
   const latencyMs = waitedMs / operations;
   const quickestMs = Math.min(latencyMs, last.quickestMs ?? latencyMs);
   const slowMs = Math.min(Math.max(SLOWER.times * quickestMs, SLOWER.leastMs), SLOWER.mostMs);
   const isFull = waitedMs / 1000 / seconds >= LONG_QUEUE && latencyMs >= slowMs && ofPace < SHORT_OF_PACE;
   const streak = isFull ? last.streak + 1 : 0;
-  if (streak < LEAST_WINDOWS) return { streak, quickestMs, shortfall };
-  return { streak, quickestMs, shortfall: { delivered: PACE * ofPace, until: at + SHORTFALL_MS } };
+  const found = streak < LEAST_WINDOWS ? shortfall : { delivered: PACE * ofPace, until: at + SHORTFALL_MS };
+  return { streak, quickestMs, shortfall: found, room: roomWith(latencyMs >= slowMs) };
 }

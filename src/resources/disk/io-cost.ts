@@ -16,14 +16,6 @@ export interface Capacity {
   readonly throughput: number;
 }
 
-/** The kernel hands out this much of the stated capacity, so that requests queue where weights apply. */
-export const PACE = 0.9;
-
-export const paced = ({ iops, throughput }: Capacity): Capacity => ({
-  iops: Math.floor(PACE * iops),
-  throughput: Math.floor(PACE * throughput),
-});
-
 /** The seconds of the disk's time that the kernel charges for these operations. */
 export function costOf({ operations, bytes }: { operations: number; bytes: number }, model: Capacity): number {
   return operations / model.iops + Math.max(0, bytes - operations * OPERATION_BYTES) / model.throughput;
@@ -34,9 +26,9 @@ const MARK = "rlat=25061";
 const QOS = `ctrl=user rpct=0.00 ${MARK} wpct=0.00 wlat=25061 min=100.00 max=100.00`;
 const [OFF, FOREIGN] = ["off", "set by another program"];
 
-/** The value of `IoCost.model` for a stated capacity, as the kernel prints it. */
-export function costValue(capacity: Capacity): string {
-  const { iops, throughput } = paced(capacity);
+/** The value of `IoCost.model` that hands out this fraction of a capacity, as the kernel prints it. */
+export function costValue(capacity: Capacity, pace: number): string {
+  const [iops, throughput] = [capacity.iops, capacity.throughput].map((stated) => Math.round(pace * stated));
   const sides = ["r", "w"].map((side) => `${side}bps=${throughput} ${side}seqiops=${iops} ${side}randiops=${iops}`);
   return `ctrl=user model=linear ${sides.join(" ")}`;
 }
@@ -133,7 +125,7 @@ export function childrenOf(cgroups: Cgroups, parent: string): string[] {
 export interface IoStat {
   readonly operations: number;
   readonly bytes: number;
-  /** What `io.cost` has charged, while it is on. */
+  /** What `io.cost` has charged, at the pace of the time, while it is on. */
   readonly chargedSeconds?: number;
 }
 

@@ -37,7 +37,7 @@ export class DiskPlan implements Plan {
 
   shared(): Wanted[] {
     return this.#all().flatMap((floors) => {
-      const { ioCost, grants, capacity } = floors;
+      const { ioCost, grants, capacity, pace } = floors;
       if (ioCost.rival) return [];
       const claims = this.node.claims.filter((claim) => claim.grants.some((grant) => grants.includes(grant)));
       const common = { reason: "DiskFloorNotSet", harms: () => claims.map(({ uid }) => uid), quiet: true } as const;
@@ -45,7 +45,7 @@ export class DiskPlan implements Plan {
       const setting = ioCost.weight();
       const explain = (): string => `a weight on ${floors.disk.name} cannot be set; the agent's log names the cgroup`;
       return [
-        { ...common, setting: ioCost.model(), path: HOST, value: costValue(capacity) },
+        { ...common, setting: ioCost.model(), path: HOST, value: costValue(capacity, pace) },
         ...Array.from(weights, ([path, weight]) => ({ ...common, setting, path, value: String(weight), explain })),
       ];
     });

@@ -17,7 +17,7 @@ import {
   waitingPanel,
 } from "../usage.ts";
 import type { BlockDevices } from "./block-devices.ts";
-import { costOf, type IoStat, paced, readIoStat } from "./io-cost.ts";
+import { costOf, type IoStat, readIoStat } from "./io-cost.ts";
 import { diskGrants, iopsOf, type Offer } from "./offers.ts";
 
 export function measureDisks(
@@ -30,19 +30,17 @@ export function measureDisks(
     const stats = readIoStat(cgroups, cgroupPath(sandbox.cgroupParent));
     const held = offers.filter(({ disk }) => grants.some(({ details }) => details.id === disk.id));
     // The kernel lists a disk only once the cgroup has used it.
-    const total = (figure: (stat: IoStat, offer: Offer) => number | undefined): number | undefined =>
+    const total = (figure: (stat: IoStat, offer: Offer) => number): number | undefined =>
       sumKnown(held.map((offer) => figure(stats.get(offer.disk.number) ?? UNUSED, offer)));
     return {
       disk_iops_granted: iopsOf(grants),
-      disk_operations_total: total(
-        ({ chargedSeconds }, { capacity }) => chargedSeconds && chargedSeconds * paced(capacity).iops,
-      ),
+      disk_operations_total: total((stat, { capacity }) => costOf(stat, capacity) * capacity.iops),
       disk_bytes_total: total(({ bytes }) => bytes),
     };
   });
 }
 
-const UNUSED: IoStat = { operations: 0, bytes: 0, chargedSeconds: 0 };
+const UNUSED: IoStat = { operations: 0, bytes: 0 };
 
 /** On all disks, each operation as one. What passes a logical volume is counted on the disk beneath it. */
 export function measureUse(cgroups: Cgroups, devices: BlockDevices, { sandbox }: LiveSandbox): Figures {
