@@ -10,7 +10,7 @@ import { recordMissing, restored, type UnknownEntry } from "./claim-state.ts";
 import type { NodeState } from "./node-state.ts";
 import type { StoredClaims } from "./ports.ts";
 
-/** Fills the cache. A claim that the store or kubelet's own file names, and that has no valid record, is Unknown. */
+/** Fills the cache. A claim that the store, kubelet's own file or its files name, and that has no valid record, is Unknown. */
 export async function restore({ cache, hardware, ports }: NodeState, stored: StoredClaims): Promise<void> {
   for (const device of stored.devices) hardware.remember(device);
   for (const info of stored.claims) cache.set(restored(info, !stored.durable));
@@ -23,9 +23,11 @@ export async function restore({ cache, hardware, ports }: NodeState, stored: Sto
     cache.set(recordMissing(entry, { claim, cause, podUids, devices }));
   }
   // The API server can no longer tell which devices a force-deleted pod has, and kubelet may know only earlier ones.
-  for (const entry of cache.unknown()) {
-    const use = await ports.setup.lastUse(entry.claim.uid);
-    if (use) cache.set(recordMissing(entry, { claim: entry.claim, cause: entry.cause, ...use, readFor: use.podUids }));
+  for (const [uid, use] of await ports.setup.lastUses((each) => !cache.getHeld(each))) {
+    const entry = cache.get(uid);
+    const claim = entry?.claim ?? { uid, namespace: "", name: "" };
+    const cause = "its files are on the node, and it has no record";
+    cache.set(recordMissing(entry, { claim, cause, ...use, readFor: use.podUids }));
   }
 }
 

@@ -64,8 +64,8 @@ export interface ClaimSetup {
   withdraw(uid: string): Promise<void>;
   /** Leaves nothing behind. `claim` is absent when there is no record, and whatever bears the UID then goes. */
   remove(uid: string, claim: ClaimInfo | undefined): Promise<void>;
-  /** The pods and devices of the last `ensure`, by any run of the agent, if the node still shows them. */
-  lastUse(uid: string): Promise<ClaimUse | undefined>;
+  /** By UID, the pods and devices of each claim's last `ensure`, by any run of the agent, that the node still shows. */
+  lastUses(isAsked: (uid: string) => boolean): Promise<ReadonlyMap<string, ClaimUse>>;
   /** Removes whatever bears the UID of no protected claim, and returns what it removed. */
   sweep(): Promise<readonly string[]>;
 }

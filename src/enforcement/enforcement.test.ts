@@ -249,10 +249,10 @@ test("the next agent can tell a claim's latest pods and devices, unless their no
   await node.prepare("c", "shared", ["a", "b"]);
   node.held.clear();
   await node.startAgent("required");
-  expect(await node.agent.lastUse("c")).toEqual({ podUids: ["a", "b"], devices: ["d"] });
+  expect([...(await node.agent.lastUses(() => true))]).toEqual([["c", { podUids: ["a", "b"], devices: ["d"] }]]);
   for (const length of [20, 0]) {
     truncateSync(join(node.root, "state/grants/c/enforced"), length);
-    expect(await node.agent.lastUse("c")).toBeUndefined();
+    expect((await node.agent.lastUses(() => true)).size).toBe(0);
   }
 });
 

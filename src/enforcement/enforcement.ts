@@ -193,8 +193,15 @@ export class Enforcement implements ClaimSetup {
     return this.options.resources.filter((resource) => chargedGrants(claim, resource.name).length > 0);
   }
 
-  lastUse(uid: string): Promise<ClaimUse | undefined> {
-    return this.ports.files.enforcedUse(uid);
+  async lastUses(isAsked: (uid: string) => boolean): Promise<ReadonlyMap<string, ClaimUse>> {
+    const { files } = this.ports;
+    const uses = new Map<string, ClaimUse>();
+    // A directory that cannot be listed must not keep the agent from starting, and from saying so.
+    for (const uid of await files.uids().catch(() => [])) {
+      const use = isAsked(uid) && (await files.enforcedUse(uid));
+      if (use) uses.set(uid, use);
+    }
+    return uses;
   }
 
   availability(): Availability {

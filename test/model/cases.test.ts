@@ -467,16 +467,17 @@ describe("a lost record", () => {
     expect([await sweep, runtime().specs.has(claimOf(pod).uid)]).toEqual([["stray"], true]);
   });
 
-  test.each(["lists", "has forgotten"])(
-    "of a force-deleted pod that kubelet %s blocks only its device",
-    async (has) => {
-      const pod = await run("d0", 1n);
-      await forceDelete(pod);
-      if (has !== "lists") world.kubelet.restart({ loseFile: true });
-      await loseRecord(pod, Buffer.from("{"));
-      expect([await outcomeOn("d0"), await outcomeOn("d1")]).toEqual([expect.stringMatching(/may hold part/), "ok"]);
-    },
-  );
+  test.each([
+    ["lists", Buffer.from("{")],
+    ["has forgotten", Buffer.from("{")],
+    ["has forgotten, and that has left no file,", undefined],
+  ])("of a force-deleted pod that kubelet %s blocks only its device", async (has, bytes) => {
+    const pod = await run("d0", 1n);
+    await forceDelete(pod);
+    if (has !== "lists") world.kubelet.restart({ loseFile: true });
+    await loseRecord(pod, bytes);
+    expect([await outcomeOn("d0"), await outcomeOn("d1")]).toEqual([expect.stringMatching(/may hold part/), "ok"]);
+  });
 
   test.each(["current", "outdated", "lost"])(
     "of a claim that was allocated again behind kubelet's back blocks the new device, with its note %s",

@@ -60,7 +60,7 @@ export class Runtime {
           this.specs.set(claim.uid, { claim, gated });
         }),
         removeSpec: after((uid) => this.specs.delete(uid)),
-        uids: async () => [...this.specs.keys()],
+        uids: async () => [...new Set([...this.specs.keys(), ...this.notes.keys()])],
         remove: async (uid) => {
           this.notes.delete(uid);
           return this.specs.delete(uid) ? [uid] : [];

@@ -34,7 +34,7 @@ export class World {
    */
   readonly #unprotected = new Set<string>();
   /**
-   * As `pod/claim`, the uses that neither a record nor kubelet's file showed at the agent's start, until the record is
+   * As `pod/claim`, the uses that no record, note or kubelet's file showed at the agent's start, until the record is
    * rebuilt. Only the API server is left to tell of them, so a pod that is force-deleted meanwhile is unprotected.
    */
   readonly #untraced = new Set<string>();
@@ -251,7 +251,8 @@ export class World {
         const bytes = disk.visible.get(recordPath(claimUid));
         const isRecorded = bytes && decodeRecord(bytes).record?.claim.pods.some(({ uid }) => uid === podUid);
         const listed = this.machine.kubeletFile()?.find(({ uid, devices }) => uid === claimUid && devices.length > 0);
-        if (!isRecorded && !listed?.podUids.includes(podUid)) this.#untraced.add(`${podUid}/${claimUid}`);
+        const isTraced = [listed, runtime.notes.get(claimUid)].some((use) => use?.podUids.includes(podUid));
+        if (!isRecorded && !isTraced) this.#untraced.add(`${podUid}/${claimUid}`);
       }
     }
   }
