@@ -29,12 +29,15 @@ const FILES = {
   },
 } as const;
 
+type Lack = { readonly reason: "CgroupControllerMissing" | "CgroupsReadOnly"; readonly message: string };
+
 /** The node's cgroup hierarchies as they are now. */
 export class Cgroups {
   readonly version: 1 | 2;
   readonly files: (typeof FILES)[1 | 2];
   readonly mountPoint: string;
   private readonly unifiedControllers: readonly string[] | undefined;
+  readonly #lacks = new Map<Controller, Lack | undefined>();
 
   constructor(readonly sysfsDir: string) {
     this.mountPoint = join(sysfsDir, "fs/cgroup");
@@ -85,9 +88,12 @@ export class Cgroups {
   }
 
   /** Why the agent cannot use a controller, if it cannot. */
-  lacks(
-    controller: Controller,
-  ): { reason: "CgroupControllerMissing" | "CgroupsReadOnly"; message: string } | undefined {
+  lacks(controller: Controller): Lack | undefined {
+    if (!this.#lacks.has(controller)) this.#lacks.set(controller, this.#findLack(controller));
+    return this.#lacks.get(controller);
+  }
+
+  #findLack(controller: Controller): Lack | undefined {
     const directory = this.directory(controller);
     if (!(this.unifiedControllers?.includes(controller) ?? existsSync(join(directory, "cgroup.procs")))) {
       return {

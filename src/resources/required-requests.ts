@@ -11,7 +11,8 @@ export class RequiredRequests {
 
   /** At admission. `others` are the resource's other claims, which the same pods may hold. */
   check(claim: ClaimInfo, others: readonly ClaimInfo[]): void {
-    for (const holder of this.isOn ? holdersOf([...others, claim]).values() : []) {
+    const ofItsPods = others.filter(({ pods }) => pods.some(({ uid }) => claim.pods.some((pod) => pod.uid === uid)));
+    for (const holder of this.isOn ? holdersOf([...ofItsPods, claim]).values() : []) {
       const why = holder.claims.includes(claim) && this.whyUncovered(holder);
       if (why) throw invalid(why);
     }

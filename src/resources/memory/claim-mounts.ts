@@ -1,4 +1,5 @@
 import { execFile } from "node:child_process";
+import { existsSync } from "node:fs";
 import { mkdir, readdir, readFile, rm, statfs, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { promisify } from "node:util";
@@ -129,6 +130,8 @@ export class ClaimMounts {
 
   async remove(uid: string): Promise<void> {
     const directory = child(this.root, uid);
+    // Each prepare of plain memory gets here, and must not queue in the thread pool behind other claims' syncs.
+    if (!existsSync(directory)) return;
     for (const path of await entriesOf(directory)) await this.discard(path);
     await rm(directory, { recursive: true, force: true });
   }

@@ -3,6 +3,7 @@
 // and the pods of a shared claim keep theirs until the last has gone. A NIC's tree and segmenter come with its first
 // floor and go with its last, and the tables with the node's. Looks never overlap, so a floor that comes while the last
 // one goes is set up by the next.
+import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { Iproute } from "../../../linux/iproute/iproute.ts";
 import type { Finding } from "../../../model/device.ts";
@@ -36,6 +37,8 @@ import {
 const RECENT_MS = 2000;
 /** Discovery asks for a look only when the resync has not had one, as while NRI is away. */
 const STALE_MS = 35_000;
+/** A look costs as much for one new pod as for ten, so pods that start together wait up to this long for each other. */
+const MOST_REST_MS = 250;
 const LARGEST_PACKET = 65_536;
 
 /** What discovery has found. */
@@ -87,7 +90,8 @@ function smallSegments(nic: string, why: string): Finding {
 export class Floors {
   readonly #classifier = new Classifier();
   readonly #farSide = new FarSide();
-  readonly #queue = new WorkQueue({ process: () => this.#converge() }).start();
+  readonly #onHost = new Iproute();
+  readonly #queue = new WorkQueue({ process: () => this.#look() }).start();
   readonly #repaired = new WeakSet<Attachment>();
   #policy: FloorPolicy = { uplinks: [], capped: new Map(), lacks: {} };
   #floors: readonly Floor[] = [];
@@ -97,6 +101,7 @@ export class Floors {
   #removed: string[] = [];
   #hasTakenOver = false;
   #convergedAt = Number.NEGATIVE_INFINITY;
+  #rested: Promise<void> | undefined;
   /** An earlier agent may have left a tree or the table, until a look has shown none. */
   #mayHaveState = true;
   /**
@@ -157,7 +162,10 @@ export class Floors {
   async read(pod: Attachment, afresh: boolean): Promise<FloorReading | undefined> {
     if (grantsOn(this.#policy.uplinks, pod).length === 0) return undefined;
     const find = (): Floor | undefined => this.#floors.find(({ pods }) => pods.includes(pod));
-    if (afresh || !find() || this.#isOlderThan(RECENT_MS)) await this.#queue.run();
+    if (afresh || !find() || this.#isOlderThan(RECENT_MS)) {
+      await this.#rested;
+      await this.#queue.run();
+    }
     const floor = find();
     return (
       floor && {
@@ -174,6 +182,14 @@ export class Floors {
     return performance.now() - this.#convergedAt >= milliseconds;
   }
 
+  #look(): Promise<void> {
+    const began = performance.now();
+    const look = this.#converge();
+    const rest = (): Promise<void> => sleep(Math.min(2 * (performance.now() - began), MOST_REST_MS));
+    this.#rested = look.then(rest, rest);
+    return look;
+  }
+
   /** Never throws: a failure is each NIC's obstacle. */
   async #converge(): Promise<void> {
     const policy = this.#policy;
@@ -184,7 +200,7 @@ export class Floors {
     const floors = assignFloors(pods, uplinks);
     for (const { claimUid } of pods.flatMap(({ egressGrants }) => egressGrants)) this.#unattached?.delete(claimUid);
     try {
-      await Iproute.in(undefined, (onHost) => this.#convergeKernel(onHost, policy, floors, faults));
+      await this.#convergeKernel(policy, floors, faults);
     } catch (error) {
       for (const { name } of uplinks) faults.obstacles.set(name, faults.obstacles.get(name) ?? messageOf(error));
       // An agent that lacks the programs has made nothing.
@@ -199,7 +215,8 @@ export class Floors {
   }
 
   /** Removes all of ours but what the NICs in `kept` need. The filter goes with the tree, and so before its device. */
-  async #removeUnused(onHost: Iproute, trees: readonly Qdisc[], kept: readonly string[]): Promise<void> {
+  async #removeUnused(trees: readonly Qdisc[], kept: readonly string[]): Promise<void> {
+    const onHost = this.#onHost;
     // What goes with the last floor is no leftover.
     const removed = this.#floors.length > 0 ? [] : this.#removed;
     for (const tree of trees.filter(({ dev }) => !kept.includes(dev))) {
@@ -216,10 +233,12 @@ export class Floors {
     for (const table of await this.#classifier.remove()) removed.push(`the nftables table ${table}`);
   }
 
-  async #convergeKernel(onHost: Iproute, policy: FloorPolicy, floors: Floor[], faults: Faults): Promise<void> {
+  async #convergeKernel(policy: FloorPolicy, floors: Floor[], faults: Faults): Promise<void> {
     const { obstacles, weaknesses } = faults;
     const { lacks } = policy;
-    const { qdiscs } = await readTrafficControl(onHost, []);
+    const links = parseLinks((await this.#onHost.query("ip", [["link", "show"]]))[0]);
+    this.#onHost.sawLinks(links);
+    const { qdiscs } = await readTrafficControl(this.#onHost, []);
     const trees = [...qdiscs.values()].flat().filter(isOurTree);
     const hasTree = (nic: string): boolean => trees.some(({ dev }) => dev === nic);
     for (const { name } of policy.uplinks) {
@@ -236,22 +255,22 @@ export class Floors {
       ({ name }) => this.#unattached?.size !== 0 && hasTree(name) && !isUsed(name, this.#floors),
     );
     const kept = [...uplinks, ...spared].map(({ name }) => name);
-    if (this.#mayHaveState || trees.length > 0) await this.#removeUnused(onHost, trees, kept);
+    if (this.#mayHaveState || trees.length > 0) await this.#removeUnused(trees, kept);
     this.#mayHaveState = kept.length > 0;
-    if (uplinks.length > 0) await this.#build(onHost, uplinks, floors, qdiscs, faults);
+    if (uplinks.length > 0) await this.#build(uplinks, floors, links, qdiscs, faults);
     else await this.#record(floors, new Set(), obstacles);
   }
 
   /** Sets up or repairs the floors of these NICs. */
   async #build(
-    onHost: Iproute,
     uplinks: readonly Uplink[],
     floors: Floor[],
+    links: readonly Link[],
     qdiscs: Qdiscs,
     faults: Faults,
   ): Promise<void> {
     const { obstacles, weaknesses } = faults;
-    const links = parseLinks((await onHost.query("ip", [["link", "show"]]))[0]);
+    const onHost = this.#onHost;
     const wrong = new Set<number>();
     const convergeTreeOn = async (uplink: Uplink, shown: Qdiscs, isTakeover: boolean): Promise<void> => {
       const { name } = uplink;
