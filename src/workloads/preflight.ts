@@ -119,6 +119,7 @@ export class Preflight {
     );
     const room = await this.#checkRoom(edit, admission.pod, own, quotas ?? []);
     const faults = faultsOfPod(edit);
+    const limits = await outgrownLimits(reader, workload, admission.pod, own ?? []);
     const failures = [
       ...faults,
       // The server's words for the same fault would add nothing.
@@ -126,11 +127,12 @@ export class Preflight {
       ...(quotas && own ? [] : admission.overQuota),
       ...[...missing].map((name) => `the cluster has no DeviceClass ${name}; \`kubectl nodealloc doctor\` says why`),
       ...room.obstacles,
-      ...(await outgrownLimits(reader, workload, admission.pod, own ?? [])),
+      ...limits.obstacles,
     ];
     const surprises = [...owners(workload, true), ...movedThresholds(edit, autoscalers), ...lostGuarantees(edit)];
     const warnings = [
       ...room.warnings,
+      ...limits.warnings,
       ...delays(workload, own ?? []),
       ...owners(workload, false),
       ...gitOps(workload),

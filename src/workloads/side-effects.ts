@@ -18,20 +18,20 @@ import {
   type Workload,
 } from "./workload.ts";
 
-/** The containers that use more memory now than their limit in `next`, the pod as it would be admitted. */
+/** The containers that use more memory now than their limit in `next`, the pod as it would be admitted, or may. */
 export async function outgrownLimits(
   reader: ClusterReader,
   workload: Workload,
   next: PodTemplate,
   pods: readonly WirePod[],
-): Promise<string[]> {
+): Promise<Record<"obstacles" | "warnings", string[]>> {
   const limitIn = (spec: PodSpec | undefined, name: string): bigint | undefined =>
     spec && millis(containerNamed({ spec }, name)?.resources?.limits?.memory);
   const lowered = lastingContainers(next).flatMap(({ name }) => {
     const limit = limitIn(next.spec, name);
     return limit && pods.some(({ spec }) => (limitIn(spec, name) ?? limit + 1n) > limit) ? { name, limit } : [];
   });
-  if (lowered.length === 0) return [];
+  if (lowered.length === 0) return { obstacles: [], warnings: [] };
   const own = new Set(pods.map(({ metadata }) => metadata.name));
   const readings = (await reader.usage(workload))
     .filter(({ metadata }) => own.has(metadata.name))
@@ -39,13 +39,21 @@ export async function outgrownLimits(
       (containers ?? []).map(({ name, usage }) => ({ pod: metadata.name, name, used: millis(usage?.memory) ?? 0n })),
     )
     .sort((a, b) => Number(b.used - a.used));
-  return lowered.flatMap(({ name, limit }) => {
+  const obstacles = lowered.flatMap(({ name, limit }) => {
     const most = readings.find((each) => each.name === name);
     return most && most.used > limit
       ? `container ${name} of ${most.pod} uses ${formatMillis("memory", most.used)} of memory now, and its limit ` +
           `would be ${formatMillis("memory", limit)}`
       : [];
   });
+  const warnings = lowered
+    .filter(({ name }) => !readings.some((each) => each.name === name))
+    .map(
+      ({ name, limit }) =>
+        `\`kubectl top\` cannot tell whether container ${name} fits in its new limit of ${formatMillis("memory", limit)}; ` +
+        "`kubectl nodealloc usage --all-pods` shows the memory that its pods use",
+    );
+  return { obstacles, warnings };
 }
 
 /** A target of utilization is a share of the request, so it moves with the request. */
