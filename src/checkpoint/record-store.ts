@@ -1,5 +1,5 @@
-import { createHash } from "node:crypto";
 import { basename, dirname, join } from "node:path";
+import { digest } from "../support/digest.ts";
 import { type Disk, realDisk, TEMPORARY_SUFFIX, writeAtomically } from "../support/disk.ts";
 import { hasCode, ifMissing, invalid, messageOf, unavailable } from "../support/errors.ts";
 import { whyUnwritable } from "../support/writable.ts";
@@ -97,7 +97,7 @@ export class RecordStore {
     const bytes = await this.disk.read(record.path);
     const directory = join(this.stateDir, SET_ASIDE_DIRECTORY);
     // Named by content, so an agent that keeps restarting makes one copy.
-    const path = join(directory, `${record.uid}.${createHash("sha256").update(bytes).digest("hex").slice(0, 8)}.json`);
+    const path = join(directory, `${record.uid}.${digest(bytes, 8)}.json`);
     await this.disk.makeDirectory(directory);
     await this.disk.write(path, bytes);
     await this.disk.syncDirectory(directory);

@@ -1,6 +1,7 @@
 /** The format of a claim's record: its fields, and the checksum that seals them. */
-import { createHash } from "node:crypto";
+
 import * as z from "zod";
+import { digest } from "../support/digest.ts";
 import { bigintAsText } from "../support/json-values.ts";
 
 /** The one that this release writes, and the newest that it reads. */
@@ -86,10 +87,6 @@ const SEAL_LENGTH = '{"checksum":"sha256:",'.length + 64;
 export type Decoded =
   | { readonly kind: "good"; readonly record: ClaimRecord }
   | { readonly kind: "damaged" | "newer"; readonly cause: string };
-
-function digest(bytes: Uint8Array | string): string {
-  return createHash("sha256").update(bytes).digest("hex");
-}
 
 /** Puts the checksum before any JSON object that has a field. */
 export function seal(content: unknown): Buffer {

@@ -1,8 +1,9 @@
 // The ResourceSlices that a node's devices become, what the server must support for them, and the writes that publish them.
-import { createHash } from "node:crypto";
+
 import { isDeepStrictEqual } from "node:util";
 import type { V1Device } from "@kubernetes/client-node";
 import { type Capacity, type Device, GUARANTEED } from "../model/device.ts";
+import { digest } from "../support/digest.ts";
 import { DRIVER } from "../support/names.ts";
 import { formatQuantity, parseQuantity } from "../support/quantity.ts";
 import { ownedByNode, owningNodeUid } from "./node-watch.ts";
@@ -50,9 +51,8 @@ export function splitIntoSlices(nodeName: string, devices: readonly Device[], pe
   return Array.from({ length: Math.ceil(sorted.length / perSlice) }, (_, index) => {
     const part = sorted.slice(index * perSlice, (index + 1) * perSlice);
     const label = perSlice === 1 ? part[0]?.name : index;
-    const digest = createHash("sha256").update(`${nodeName}/${label}`).digest("hex").slice(0, 8);
     const node = nodeName.slice(0, MAX_NODE_PART).replace(/[.-]+$/, "");
-    return { name: `${node}-${DRIVER}-${label}-${digest}`, devices: part };
+    return { name: `${node}-${DRIVER}-${label}-${digest(`${nodeName}/${label}`, 8)}`, devices: part };
   });
 }
 

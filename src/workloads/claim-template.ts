@@ -1,7 +1,8 @@
 // The one ResourceClaimTemplate of a pod. With several, kube-controller-manager can keep a pod waiting for ever.
-import { createHash } from "node:crypto";
+
 import type { AmountFlag, Asked } from "../model/amount-flag.ts";
 import { GUARANTEED, NUMA_NODE } from "../model/device.ts";
+import { digest } from "../support/digest.ts";
 import { DRIVER } from "../support/names.ts";
 import type { Manifest, Workload } from "./workload.ts";
 
@@ -64,9 +65,6 @@ export function plainRequests({ requests }: DeviceClaim): Request[] {
 
 export const CREATED_BY = "app.kubernetes.io/created-by";
 export const FIELD_MANAGER = "kubectl-nodealloc";
-
-const digest = (text: string, length: number): string =>
-  createHash("sha256").update(text).digest("hex").slice(0, length);
 
 /** A DNS label made of a container's name and a suffix. */
 function suffixed(container: string, suffix: string): string {

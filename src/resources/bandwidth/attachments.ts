@@ -4,6 +4,7 @@ import * as z from "zod";
 import { Iproute } from "../../linux/iproute/iproute.ts";
 import type { Sandbox } from "../../model/sandbox.ts";
 import { readCacheFile, writeCacheFile } from "../../support/cache-file.ts";
+import { digest } from "../../support/digest.ts";
 import { hasCode, NodeallocError } from "../../support/errors.ts";
 import { bigintAsText } from "../../support/json-values.ts";
 import { KeyedLock } from "../../support/keyed-lock.ts";
@@ -11,7 +12,6 @@ import type { Logger } from "../../support/logger.ts";
 import { qualifiedName } from "../../support/names.ts";
 import { type Cap, capsOf } from "./caps.ts";
 import { type Link, readPodLinks } from "./kernel-state.ts";
-import { digest } from "./link-names.ts";
 import { globalAddresses, isAlive, type PodNamespace, primaryLink } from "./pod-network.ts";
 import { DIRECTIONS } from "./rate.ts";
 

@@ -1,13 +1,9 @@
-import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import type { Command } from "../../linux/iproute/iproute.ts";
+import { digest } from "../../support/digest.ts";
 import { DRIVER } from "../../support/names.ts";
 import type { Link } from "./kernel-state.ts";
 import type { Direction } from "./rate.ts";
-
-export function digest(text: string, length: number): string {
-  return createHash("sha256").update(text).digest("hex").slice(0, length);
-}
 
 /** The published device's name. An interface's name that is no DNS label gets a digest, so that two never merge. */
 export function deviceName(interfaceName: string): string {

@@ -1,9 +1,10 @@
 // The node's block devices, as sysfs shows them.
-import { createHash } from "node:crypto";
+
 import { existsSync, readdirSync, readlinkSync, realpathSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { readText, subdirectories } from "../../linux/cgroup-files.ts";
 import { onNode } from "../../linux/node-kernel.ts";
+import { digest } from "../../support/digest.ts";
 
 export interface BlockDevice {
   /** The kernel's, which a reboot may change. */
@@ -23,8 +24,6 @@ export interface Disk extends BlockDevice {
 /** The most that a ResourceSlice takes in an attribute. */
 const LONGEST_ID = 64;
 
-export const digest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 8);
-
 function namesIn(directory: string): string[] {
   return existsSync(directory) ? readdirSync(directory).sort() : [];
 }
@@ -34,7 +33,7 @@ function readLabel(directory: string, files: readonly string[]): string | undefi
   for (const file of files) {
     try {
       const text = readText(join(directory, file))?.replace(/[^\w.:-]+/g, "_");
-      if (text) return text.length > LONGEST_ID ? `${text.slice(0, LONGEST_ID - 9)}-${digest(text)}` : text;
+      if (text) return text.length > LONGEST_ID ? `${text.slice(0, LONGEST_ID - 9)}-${digest(text, 8)}` : text;
     } catch {}
   }
   return undefined;

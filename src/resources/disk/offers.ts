@@ -3,10 +3,11 @@ import { basename } from "node:path";
 import { type ClaimInfo, chargedGrants, type Grant } from "../../model/claim-info.ts";
 import { type Device, type Finding, numaAttributes } from "../../model/device.ts";
 import { min } from "../../support/arithmetic.ts";
+import { digest } from "../../support/digest.ts";
 import { quote } from "../../support/safe-text.ts";
 import { listSome } from "../../support/short-list.ts";
 import { matchesGlob } from "../settings.ts";
-import { type BlockDevices, type Disk, digest } from "./block-devices.ts";
+import type { BlockDevices, Disk } from "./block-devices.ts";
 import type { Capacity } from "./io-cost.ts";
 import type { DiskRule } from "./settings.ts";
 
@@ -35,7 +36,7 @@ export interface Offer {
 }
 
 function deviceName(name: string): string {
-  return /^[a-z0-9]([a-z0-9-]{0,50}[a-z0-9])?$/.test(name) ? `${RESOURCE}-${name}` : `${RESOURCE}-${digest(name)}`;
+  return /^[a-z0-9]([a-z0-9-]{0,50}[a-z0-9])?$/.test(name) ? `${RESOURCE}-${name}` : `${RESOURCE}-${digest(name, 8)}`;
 }
 
 /** By every name that an entry can give the disk, if its name in the kernel is taken to be `name`. */
@@ -71,7 +72,7 @@ export function offersOf(
     const rule = ruleFor(rules, disk, earlierName ?? disk.name, links) ?? ruleFor(rules, disk, disk.name, links);
     if (!rule && !held) return [];
     const isTaken = [...all.map(({ device }) => device), ...Object.values(kept)].includes(deviceName(disk.name));
-    const device = earlier ?? deviceName(isTaken ? `${disk.name}-${digest(disk.id)}` : disk.name);
+    const device = earlier ?? deviceName(isTaken ? `${disk.name}-${digest(disk.id, 8)}` : disk.name);
     const capacity = {
       iops: Number(rule?.iops ?? held?.details.diskIops),
       throughput: Number(rule?.throughput ?? held?.details.diskThroughput),
