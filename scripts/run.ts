@@ -26,21 +26,20 @@ export function runInterruptibly(script: (signal: AbortSignal) => Promise<number
   return runScript(() => script(interrupted.signal).catch(unlessInterrupted)).then(() => process.exit());
 }
 
-/** Returns the exit code. A prefix goes before each line of the output, to tell it from that of other runs. */
+/** Returns the exit code. With `onLine`, that gets the output. */
 export async function runVitest(
   args: readonly string[],
   env?: NodeJS.ProcessEnv,
-  prefix?: string,
+  onLine?: (line: string) => void,
   signal?: AbortSignal,
 ): Promise<number> {
   const vitest = spawn(process.execPath, [repositoryPath("node_modules/vitest/vitest.mjs"), "run", ...args], {
     cwd: repositoryPath("."),
     env: { ...process.env, ...env },
     signal,
-    stdio: prefix ? ["ignore", "pipe", "pipe"] : "inherit",
+    stdio: onLine ? ["ignore", "pipe", "pipe"] : "inherit",
   });
-  if (vitest.stdout) createInterface(vitest.stdout).on("line", (line) => console.log(prefix + line));
-  if (vitest.stderr) createInterface(vitest.stderr).on("line", (line) => console.error(prefix + line));
+  for (const output of [vitest.stdout, vitest.stderr]) if (output && onLine) createInterface(output).on("line", onLine);
   const [code] = await once(vitest, "exit");
   return code ?? 1;
 }

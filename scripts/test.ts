@@ -3,6 +3,7 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
+import { stripVTControlCharacters } from "node:util";
 import { messageOf } from "../src/support/errors.ts";
 import { BUILDS_VARIABLE, builtImage, installedCommands } from "../test/deploy/builds.ts";
 import { guestSystem } from "../test/harness/guest-disks.ts";
@@ -32,8 +33,9 @@ const ON_NODE_A = [
   ...["advice", "bandwidth", "claim-kinds", "cpus", "cpus-given-back", "egress-floors", "enforcement"],
   ...["enforcement-fail-closed", "enforcement-nri-off", "enforcement-refusals", "harness", "lost-records", "memory"],
   ...["memory-division", "nodeallocation", "recovery", "repair"],
+  ...["chart-package", "chart-security", "chart-upgrade", "guaranteed", "set"],
 ];
-const ON_NO_NODE = ["api-client", "api-watches", "policy-budget"];
+const ON_NO_NODE = ["api-client", "api-watches", "api-writers", "policy-budget"];
 /** These need not even the API server, so they share the cluster with the [alone] tests, which mostly wait. */
 const ON_NO_SERVER = ["verify-on-kubelet"];
 const ALONE = String.raw`\[alone\]`;
@@ -42,6 +44,8 @@ const all = process.argv.includes("--all");
 const vitestArguments = process.argv.slice(2).filter((argument) => argument !== "--all");
 
 const outcomes: { name: string; code: number; seconds: number }[] = [];
+/** Repeated at the end, which is all that a CI page may show of a long run. */
+const failures: string[] = [];
 
 /** The flags that select those of these groups that this machine can run. */
 function projects(...groups: readonly Project[]): string[] {
@@ -55,7 +59,12 @@ function projects(...groups: readonly Project[]): string[] {
 async function step(name: string, selected: string[], files: string[] = [], env?: NodeJS.ProcessEnv): Promise<void> {
   if (selected.length === 0) return;
   const began = performance.now();
-  const code = await runVitest([...selected, ...files], env, `[${name}] `);
+  let toKeep = 0;
+  const code = await runVitest([...selected, ...files], env, (line) => {
+    console.log(`[${name}] ${line}`);
+    if (/\bFAIL\b|Unhandled (Error|Rejection)/.test(stripVTControlCharacters(line))) toKeep = 12;
+    if (toKeep-- > 0) failures.push(`[${name}] ${line}`);
+  });
   outcomes.push({ name, code, seconds: Math.round((performance.now() - began) / 1000) });
 }
 
@@ -141,6 +150,7 @@ await runScript(async () => {
   if (vitestArguments.length > 0) return runVitest([...projects(...PROJECTS), ...vitestArguments]);
   await runEverything();
 
+  for (const line of failures) console.error(line);
   for (const { name, code, seconds } of outcomes) {
     console.error(`${name}: ${code === 0 ? "passed" : "FAILED"} in ${seconds} s`);
   }
