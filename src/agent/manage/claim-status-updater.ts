@@ -35,7 +35,7 @@ export interface ClaimStatusUpdaterOptions {
 }
 
 /** Most pods start, and most claims are unprepared after their pod's end, within this time. That saves a write each. */
-export const NOT_STARTED_AFTER_MS = 10_000;
+const NOT_STARTED_AFTER_MS = 10_000;
 
 interface GrantHistory {
   readonly grant: Grant;

@@ -10,23 +10,15 @@ import type { Config } from "../config/schema.ts";
 import type { AgentContext } from "../context.ts";
 import { hasCordonFile } from "../control.ts";
 import type { Metrics, Sample } from "../metrics.ts";
-import { type SharedParts, startSharedParts } from "../reporting/reporting.ts";
+import { startSharedParts } from "../reporting/reporting.ts";
 import { createResources } from "../resources.ts";
 import { ClaimRecords } from "./claim-records.ts";
 import { Discovery } from "./discovery.ts";
 
-export interface Core extends SharedParts {
-  readonly manager: ClaimManager;
-  readonly pods: PodTable;
-  readonly store: RecordStore;
-  readonly records: ClaimRecords;
-  readonly discovery: Discovery;
-  readonly enforcement: Enforcement;
-  readonly isCordoned: () => boolean;
-}
+export type Core = Readonly<Awaited<ReturnType<typeof startCore>>>;
 
 /** Gives the claim cache its ports, restores it and starts enforcing. Nothing here waits for the API server. */
-export async function startCore(context: AgentContext, config: Config): Promise<Core> {
+export async function startCore(context: AgentContext, config: Config) {
   const { options, lifetime, log, cluster, metrics } = context;
   const { nodeName, stateDir, cdiDir, nriSocket } = options;
   const shared = await startSharedParts(context);

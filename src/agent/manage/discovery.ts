@@ -21,15 +21,11 @@ export class Discovery {
     const scans = this.resources.map(async (each) => [each.name, await this.#scanOne(each, allocations)] as const);
     const inventories = new Map(await Promise.all(scans));
     if (isDeepStrictEqual(inventories, this.inventories)) return false;
-    const devices = [...inventories.values()].flatMap((inventory) => inventory.devices);
-    const findings = [...inventories.values()].flatMap((inventory) => inventory.findings);
     this.inventories = inventories;
-    this.devices = devices;
-    this.findings = findings;
-    this.log.info(
-      { devices: devices.map(({ name, fault }) => (fault ? `${name} (${fault})` : name)), findings },
-      "scanned the hardware",
-    );
+    this.devices = [...inventories.values()].flatMap((inventory) => inventory.devices);
+    this.findings = [...inventories.values()].flatMap((inventory) => inventory.findings);
+    const devices = this.devices.map(({ name, fault }) => (fault ? `${name} (${fault})` : name));
+    this.log.info({ devices, findings: this.findings }, "scanned the hardware");
     return true;
   }
 
