@@ -10,7 +10,7 @@ import {
   type ResourceClaimStatus,
 } from "../generated/kube_api_pb.ts";
 import type { ObjectRef } from "../model/cluster.ts";
-import type { Reason } from "../model/reasons.ts";
+import type { Finding } from "../model/device.ts";
 import type { Logger } from "../support/logger.ts";
 import { DRIVER, qualifiedName } from "../support/names.ts";
 import { clip } from "../support/safe-text.ts";
@@ -22,11 +22,9 @@ import { claimsIn, objectPath } from "./paths.ts";
 import { encodeObject } from "./protobuf.ts";
 import { Backoff, retryDelay } from "./timing.ts";
 
-export interface DeviceCondition {
+export interface DeviceCondition extends Finding {
   readonly type: string;
   readonly status: "True" | "False" | "Unknown";
-  readonly reason: Reason;
-  readonly message: string;
 }
 
 /** All the conditions of one share of one of our devices. */

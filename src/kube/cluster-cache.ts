@@ -180,7 +180,7 @@ function converted<Raw extends WireObject, View>(kind: string, raw: Raw, convert
   }
 }
 
-export interface ClaimWatchesOptions {
+interface ClaimWatchesOptions {
   readonly client: ApiClient;
   readonly logger: Logger;
   /** Whether the view that was last read will do, until `reconsider`. */
@@ -200,10 +200,11 @@ interface Entry {
 
 /** Claims cannot be selected by node, so each that somebody wants is read by name, and watched until it has settled. */
 class ClaimWatches {
+  /** False once the server has said that it lacks resource.k8s.io/v1. No claim is watched meanwhile. */
+  served = true;
   private readonly watches = new Map<string, Entry>();
   private readonly failing = new Set<ClaimWatch>();
   private readonly discovery: WorkQueue;
-  private apiServed = true;
   private running = false;
 
   constructor(private readonly options: ClaimWatchesOptions) {
@@ -211,12 +212,7 @@ class ClaimWatches {
       backoff: retryDelay(options.client.timing),
       process: (_, signal) => this.discover(signal),
     });
-    options.client.onReconnect(() => this.apiServed || this.discovery.add());
-  }
-
-  /** False once the server has said that it lacks resource.k8s.io/v1. No claim is watched meanwhile. */
-  get served(): boolean {
-    return this.apiServed;
+    options.client.onReconnect(() => this.served || this.discovery.add());
   }
 
   /** The failure of the watch that has been failing longest. */
@@ -252,7 +248,7 @@ class ClaimWatches {
 
   /** The worst of all the watches. */
   state(): WatchState {
-    const open = this.apiServed ? [...this.watches.values()].filter((entry) => this.needsWatch(entry)) : [];
+    const open = this.served ? [...this.watches.values()].filter((entry) => this.needsWatch(entry)) : [];
     const states = open.map(({ watch }) => watch.state());
     return {
       synced: states.every((state) => state.synced),
@@ -299,10 +295,10 @@ class ClaimWatches {
     const { client, onState } = this.options;
     try {
       await client.get(DRA_API, { signal, background: true });
-      this.apiServed = true;
+      this.served = true;
     } catch (error) {
       if (!hasStatus(error, 404)) throw error;
-      this.apiServed = false;
+      this.served = false;
       this.discovery.addAfter(client.timing.recheckMs);
     }
     this.startOrStopWatches();
@@ -315,7 +311,7 @@ class ClaimWatches {
 
   private startOrStop(entry: Entry): void {
     const isNeeded = this.needsWatch(entry);
-    if (isNeeded && this.running && this.apiServed) entry.watch.start();
+    if (isNeeded && this.running && this.served) entry.watch.start();
     else entry.watch.stop();
     if (!isNeeded && this.failing.delete(entry.watch)) this.options.onState();
   }

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { refOf } from "../model/cluster.ts";
 import type { Event, RecordEvent } from "../model/event.ts";
 import { timestamp } from "../support/json-values.ts";
 import type { Logger } from "../support/logger.ts";
@@ -39,13 +40,14 @@ interface Series {
 
 /** Writes Events in the background and within bounds. */
 export class EventRecorder {
+  /** Events that found no room, or that the server refused. */
+  dropped = 0;
   private readonly limits: EventLimits;
   private readonly queue: WorkQueue;
   private readonly series = new Map<string, Series>();
   private readonly waiting = new Set<Series>();
   private tokens: number;
   private tokensAt = performance.now();
-  private droppedCount = 0;
 
   constructor(
     private readonly options: {
@@ -65,22 +67,12 @@ export class EventRecorder {
     });
   }
 
-  /** Events that found no room, or that the server refused. */
-  get dropped(): number {
-    return this.droppedCount;
-  }
-
   readonly recordEvent: RecordEvent = ({ type, reason, message, pod }) => {
-    const event: Event = {
-      type,
-      reason,
-      message: clip(message),
-      pod: pod && { namespace: pod.namespace, name: pod.name, uid: pod.uid },
-    };
+    const event: Event = { type, reason, message: clip(message), pod: pod && refOf(pod) };
     const key = JSON.stringify(event);
     const series = this.series.get(key) ?? this.begin(key, event);
     if (!series) {
-      this.droppedCount++;
+      this.dropped++;
       return;
     }
     series.count++;
@@ -136,7 +128,7 @@ export class EventRecorder {
           continue;
         }
         // A namespace that is being deleted refuses Events, for one.
-        this.droppedCount += count - next.writtenCount;
+        this.dropped += count - next.writtenCount;
         this.options.logger.warn({ err, reason: next.event.reason }, "the API server refused an Event");
       }
       next.writtenCount = count;
