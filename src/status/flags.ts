@@ -1,6 +1,7 @@
 // Four ways in which kubelet's accounting can be wrong. Each is normal for a moment, so it is only a suspicion at first.
 import type { ObjectRef } from "../model/cluster.ts";
 import { qualifiedName } from "../support/names.ts";
+import { SetIndex } from "../support/set-index.ts";
 import { listSome } from "../support/short-list.ts";
 import { knowsKubeletClaims, type StatusInputs } from "./inputs.ts";
 import { deviceKey, type NodeClaim } from "./node-claims.ts";
@@ -93,22 +94,22 @@ function findForgotten(claim: NodeClaim): Flag | undefined {
 
 function findHeldTwice(claims: readonly NodeClaim[], { published }: StatusInputs): Flag[] {
   const exclusive = new Set(published.filter((device) => !device.shared).map(deviceKey));
-  const holders = new Map<string, Set<NodeClaim>>();
+  const holders = new SetIndex<NodeClaim>();
   // A claim that waits for the device does not hold it.
   for (const claim of claims.filter(({ state }) => ["Prepared", "Enforced", "Stale", "Orphaned"].includes(state))) {
     for (const share of claim.shares.filter(({ adminAccess }) => !adminAccess)) {
       const key = deviceKey(share);
       if (share.takes === "whole") exclusive.add(key);
-      holders.set(key, (holders.get(key) ?? new Set()).add(claim));
+      holders.add(key, claim);
     }
   }
-  const contested = new Map<NodeClaim, string[]>();
-  for (const [key, rivals] of holders) {
-    if (rivals.size < 2 || !exclusive.has(key)) continue;
-    for (const claim of rivals) contested.set(claim, [...(contested.get(claim) ?? []), key]);
+  const contested = new SetIndex<string, NodeClaim>();
+  for (const key of holders.keys().filter((key) => holders.get(key).size > 1 && exclusive.has(key))) {
+    for (const claim of holders.get(key)) contested.add(claim, key);
   }
-  return Array.from(contested, ([claim, devices]) => {
-    const rivals = devices.flatMap((key) => [...(holders.get(key) ?? [])]).filter((rival) => rival !== claim);
+  return contested.keys().map((claim) => {
+    const devices = [...contested.get(claim)];
+    const rivals = devices.flatMap((key) => [...holders.get(key)]).filter((rival) => rival !== claim);
     const message =
       `Claim ${qualifiedName(claim)} holds exclusive device ${listSome(devices)}, and so does ` +
       `${listSome(rivals.map(qualifiedName))}. End the pods of one, and check that the driver unprepares it.`;

@@ -2,7 +2,7 @@
 
 import type { PodResources } from "../kubelet/pod-resources.ts";
 import type { PodView } from "../model/cluster.ts";
-import type { CpuState, MemoryNode, MemoryState } from "../state-files/reading.ts";
+import type { CpuAssignment, CpuState, MemoryNode, MemoryState } from "../state-files/reading.ts";
 import { timestamp } from "../support/json-values.ts";
 import { qualifiedName } from "../support/names.ts";
 import { formatQuantity } from "../support/quantity.ts";
@@ -12,10 +12,7 @@ import { capacityStatus } from "./node-devices.ts";
 import type { KubeletStatus } from "./schema.ts";
 import { sortedBy } from "./stable-form.ts";
 
-interface Assignee {
-  readonly podUid?: string;
-  readonly container?: string;
-}
+type Assignee = Pick<CpuAssignment, "podUid" | "container">;
 
 type Holder = Omit<NonNullable<KubeletStatus["cpu"]["assignments"]>[number], "cpus">;
 

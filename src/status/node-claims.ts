@@ -5,15 +5,11 @@ import { type ClaimView, type ObjectRef, type PodView, reserves } from "../model
 import type { GrantGuarantee } from "../model/enforcer.ts";
 import type { DraClaim } from "../state-files/reading.ts";
 import { DRIVER } from "../support/names.ts";
-import { knowsKubeletClaims, type StatusInputs } from "./inputs.ts";
+import { knowsKubeletClaims, type PublishedDevice, type StatusInputs } from "./inputs.ts";
 import type { ClaimStatus } from "./schema.ts";
 import { sortedBy } from "./stable-form.ts";
 
-export interface DeviceId {
-  readonly driver: string;
-  readonly pool: string;
-  readonly name: string;
-}
+export type DeviceId = Pick<PublishedDevice, "driver" | "pool" | "name">;
 
 export function deviceKey({ driver, pool, name }: DeviceId): string {
   return `${driver}/${pool}/${name}`;

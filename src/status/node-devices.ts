@@ -92,12 +92,10 @@ function usesOf(claims: readonly NodeClaim[]): Map<string, Use> {
 }
 
 function fromLedger(id: DeviceId, { device, allocated }: DeviceUse, use: Use | undefined): NodeDevice {
-  const granted = mapRecord(device.capacities, ({ unit, total, systemReserved, allocatable, guaranteed }, name) => {
-    return { unit, total, systemReserved, allocatable, allocated: allocated[name] ?? 0n, guaranteed };
-  });
-  // What is free must be free to both the scheduler and us.
-  const figures = mapRecord(granted, (figure, name) => {
-    return { ...figure, allocated: max(figure.allocated, min(sharesOf(use?.scheduled, name), figure.allocatable)) };
+  const figures = mapRecord(device.capacities, ({ unit, total, systemReserved, allocatable, guaranteed }, name) => {
+    // What is free must be free to both the scheduler and us.
+    const taken = max(allocated[name] ?? 0n, min(sharesOf(use?.scheduled, name), allocatable));
+    return { unit, total, systemReserved, allocatable, allocated: taken, guaranteed };
   });
   const { type, [NUMA_NODE]: numaNode } = device.attributes;
   const claims = use?.claimUids.size ?? 0;

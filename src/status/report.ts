@@ -63,10 +63,6 @@ export function toStatus(report: Report, earlier: readonly ConditionStatus[], no
   });
 }
 
-export interface Assessment extends TimedFlags {
-  readonly report: Report;
-}
-
 /** Makes one report after another, and holds the little that must carry over. `now` is as for `FlagTimer`. */
 export class Assessor {
   readonly #timer: FlagTimer;
@@ -81,7 +77,7 @@ export class Assessor {
     this.#timer.inherit(claims, now);
   }
 
-  assess(sources: Omit<StatusInputs, "remembered">, now: number): Assessment {
+  assess(sources: Omit<StatusInputs, "remembered">, now: number): TimedFlags & { readonly report: Report } {
     const inputs = { ...sources, remembered: this.#remembered };
     const claims = claimsOnNode(inputs);
     this.#remembered = new Map(claims.flatMap(({ uid, view }) => (view ? [[uid, view]] : [])));
