@@ -75,12 +75,11 @@ function withHandles(handle: GoType<{ DriverName: string }>): GoType<OldClaim> {
 }
 
 function viewOldClaim(claim: OldClaim): DraClaim {
-  const byPlugin = [...(claim.CDIDevices ?? [])].map(([plugin, ids]) => ({ plugin, ids: ids ?? [] }));
   const ofHandles = (claim.ResourceHandles ?? []).map((handle) => handle.DriverName);
-  const drivers = new Set([claim.DriverName, ...ofHandles, ...byPlugin.map(({ plugin }) => plugin)]);
+  const drivers = new Set([claim.DriverName, ...ofHandles, ...(claim.CDIDevices?.keys() ?? [])]);
   // Kubelet names each annotation after the claim's driver, whichever plugin returned the IDs.
   const key = `cdi.k8s.io/${claim.DriverName}_${claim.ClaimUID.replaceAll("/", "_")}`;
-  const cdiIds = byPlugin.flatMap(({ ids }) => ids);
+  const cdiIds = [...(claim.CDIDevices?.values() ?? [])].flatMap((ids) => ids ?? []);
   return {
     ...viewIdentity(claim),
     drivers: [...drivers].filter((driver) => driver !== ""),

@@ -34,7 +34,7 @@ export function planRepair(file: StateFile, verified: VerifyResult, request: Rep
 function isHealthy(file: StateFile, { problems, reading }: VerifyResult, { kubelet }: Target): boolean {
   if (problems.length > 0 || file.defect) return false;
   if (kubelet || reading.status !== "readable") return true;
-  return (reading.legacyChecksum ?? "verified") === "verified" && contentFaults(reading.state).length === 0;
+  return (reading.legacyChecksum ?? "verified") === "verified" && reading.refusals.length === 0;
 }
 
 /** The content to start from; `undefined` if a DRA file has none that can be trusted. */

@@ -55,7 +55,7 @@ export function judge(file: StateFile, target: Target): VerifyResult {
     const notes = loads ? ["This kubelet would start on it, as if no claim had ever been prepared."] : [];
     return { reading, problems: [reading.cause], loads, notes };
   }
-  const notes = [...reading.notes, ...(load?.loads && target.kubelet ? caveats(reading, load, target) : [])];
+  const notes = [...reading.notes, ...(load?.loads ? caveats(reading, load, target) : [])];
   if (reading.state.kind === "memory" && reading.state.nodes.length > 0 && !target.machine) {
     notes.push("The tables were not compared with the machine: on the node, add --sysfs-dir /sys.");
   }
@@ -140,14 +140,14 @@ function policyCaveat(kind: "cpu" | "memory", policy: string): string {
     : `Kubelet spells the policy "${spelling}" and refuses "${policy}": check and repair it with --policy ${spelling}.`;
 }
 
-export type Load =
+type Load =
   /** `state` is what that kubelet makes of the file, which may be less than the file holds. */
   | { readonly loads: true; readonly state: State; readonly generation: string }
   /** `undefined` when we cannot tell. */
   | { readonly loads: false | undefined; readonly reasons: readonly string[] };
 
 /** Goes through what one kubelet release does with the file at start, short of its configuration and machine. */
-export function loadAs(file: StateFile, kind: KubeletKind, release: KubeletRelease): Load {
+function loadAs(file: StateFile, kind: KubeletKind, release: KubeletRelease): Load {
   const reader = readerOf(kind, release);
   if (!reader) {
     const first = READERS[kind][0]?.from;
@@ -166,7 +166,7 @@ export function loadAs(file: StateFile, kind: KubeletKind, release: KubeletRelea
 }
 
 /** The releases that load the file, such as `1.18 to 1.36`; empty if none does. */
-export function releasesThatLoad(file: StateFile, kind: KubeletKind): string[] {
+function releasesThatLoad(file: StateFile, kind: KubeletKind): string[] {
   const loads = (minor: number, podLevel: boolean): boolean => loadAs(file, kind, { minor, podLevel }).loads === true;
   const spans: { from: number; to: number; condition: string }[] = [];
   for (const { from, to, podLevel } of READERS[kind]) {
