@@ -12,6 +12,18 @@ import { type Container, nameOf, podTemplateOf, type Workload } from "./workload
 
 export const ANNOTATION = `${DRIVER}/set`;
 
+/** What one call of `set` asks for. */
+export interface Change {
+  /** By flag. `0` takes one away. */
+  readonly amounts: Readonly<Record<string, string>>;
+  /** A name, with `*` as a wildcard. By default amounts go to the default container, and the rest concerns all. */
+  readonly containers?: string;
+  readonly align?: boolean;
+  readonly guaranteed?: boolean;
+  readonly fromAnnotations?: boolean;
+  readonly remove?: boolean;
+}
+
 const quantities = z.record(z.string(), z.union([z.string(), z.number()])).optional();
 const settingSchema = z.strictObject({
   /** By flag. */

@@ -73,6 +73,12 @@ export function containerNamed(pod: { spec: PodSpec }, name: string | undefined)
   return containersOf(pod).find((each) => each.name === name);
 }
 
+/** As `kubectl exec` picks it. Every valid pod has a container. */
+export function defaultContainer(pod: PodTemplate): Container {
+  const named = pod.metadata?.annotations?.["kubectl.kubernetes.io/default-container"];
+  return containerNamed(pod, named) ?? pod.spec.containers[0] ?? { name: "" };
+}
+
 export function templatesNamedBy(spec: PodSpec | undefined): string[] {
   return (spec?.resourceClaims ?? []).flatMap(({ resourceClaimTemplateName }) => resourceClaimTemplateName ?? []);
 }

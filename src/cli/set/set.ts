@@ -4,11 +4,12 @@ import { invalid } from "../../support/errors.ts";
 import { escapeControls } from "../../support/safe-text.ts";
 import { isTemplateOf } from "../../workloads/claim-template.ts";
 import { type Autoscaler, type Client, ClusterReader, isUnauthorized } from "../../workloads/cluster-reader.ts";
-import { type Change, type Edit, editWorkload } from "../../workloads/edit.ts";
+import { type Edit, editWorkload } from "../../workloads/edit.ts";
 import { nodesOpenTo } from "../../workloads/fleet.ts";
 import { deleteStuckPods, deleteTemplates } from "../../workloads/leftovers.ts";
 import type { Node } from "../../workloads/node-fit.ts";
 import { faultsOfPod, Preflight, type Verdict } from "../../workloads/preflight.ts";
+import type { Change } from "../../workloads/settings.ts";
 import { movedThresholds } from "../../workloads/side-effects.ts";
 import { storeEdit } from "../../workloads/store.ts";
 import {
@@ -104,7 +105,7 @@ function judge(verdicts: ReadonlyMap<Edit, Verdict>, flags: SetFlags): void {
 
 async function setInCluster(targets: readonly Target[], change: Change, flags: SetFlags): Promise<void> {
   const client = connect(flags);
-  const namespace = flags.allNamespaces ? undefined : (client.target.namespace ?? "default");
+  const namespace = flags.allNamespaces ? undefined : client.target.namespace;
   const elsewhere = targets.find((each) => flags.namespace && (each.namespace ?? namespace) !== namespace);
   if (elsewhere)
     throw invalid(`${elsewhere.kind} ${elsewhere.name} is in namespace ${elsewhere.namespace}, not ${flags.namespace}`);

@@ -13,7 +13,7 @@ import { unroundedQuantity } from "../../workloads/fleet.ts";
 import { LABEL } from "../../workloads/labelled.ts";
 import { devicesOfClass, isGuaranteed } from "../../workloads/node-fit.ts";
 import { ONE, stated } from "../../workloads/pod-resources.ts";
-import type { Container } from "../../workloads/workload.ts";
+import { type Container, defaultContainer } from "../../workloads/workload.ts";
 import { renderYaml } from "../shared/output.ts";
 
 export interface Observed {
@@ -84,14 +84,10 @@ function judgeNeighbours(contest: Contest, { figures, neighbours, seesAll }: Obs
 }
 
 /** The one that the label picks. */
-function grantedContainer({ metadata, spec }: WirePod): Container | undefined {
-  const containers = (spec?.containers ?? []) as readonly Container[];
-  const named = metadata.annotations?.["kubectl.kubernetes.io/default-container"];
-  return (
-    containers.find(({ resources }) => resources?.claims?.length) ??
-    containers.find(({ name }) => name === named) ??
-    containers[0]
-  );
+function grantedContainer({ metadata, spec }: WirePod): Container {
+  const containers = spec?.containers ?? [];
+  const holder = containers.find(({ resources }) => resources?.claims?.length);
+  return holder ?? defaultContainer({ metadata, spec: { containers } });
 }
 
 /** More than a grant that it has, and no less than the container states. */
@@ -111,7 +107,7 @@ function isOffered({ flag, deviceClass }: Amount, devices: Observed["devices"]):
 
 export function judgeUse(observed: Observed): Use {
   const { pod, figures, devices, seconds } = observed;
-  const container = grantedContainer(pod) ?? { name: "" };
+  const container = grantedContainer(pod);
   const judged = usageDefinitions()
     .flatMap(({ contests }) => contests)
     .map((contest) => {
