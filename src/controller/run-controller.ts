@@ -20,8 +20,9 @@ import { createLogger } from "../support/json-logger.ts";
 import type { Logger } from "../support/logger.ts";
 import { DRIVER } from "../support/names.ts";
 import { WorkQueue } from "../support/work-queue.ts";
+import { CONTROLLER, LABEL } from "../workloads/labelled.ts";
 import type { Node } from "../workloads/node-fit.ts";
-import { CONTROLLER, MANAGED_BY, OWNER, TemplateKeeper, toLabelledPod, toStoredTemplate } from "./template-keeper.ts";
+import { MANAGED_BY, OWNER, TemplateKeeper, toLabelledPod, toStoredTemplate } from "./template-keeper.ts";
 import { kindsOfNode, type SliceView } from "./template-spec.ts";
 
 export interface ControllerOptions {
@@ -100,7 +101,7 @@ function keepTemplates(options: ControllerOptions, { client, log, lifetime, metr
     pods: new ListWatch({
       ...shared,
       path: PODS,
-      labelSelector: `${DRIVER}/guarantee=true`,
+      labelSelector: `${LABEL}=true`,
       fieldSelector: "status.phase!=Succeeded,status.phase!=Failed",
       convert: toLabelledPod,
       onChange: (pod, previous) => keeper.podChanged(pod, previous),

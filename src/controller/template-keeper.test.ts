@@ -2,8 +2,9 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { ApiError } from "../kube/api-error.ts";
 import { DEFAULT_TIMING } from "../kube/timing.ts";
 import { silentLogger } from "../support/logger.ts";
+import { CONTROLLER } from "../workloads/labelled.ts";
 import { memory, node } from "../workloads/testing/nodes.ts";
-import { CONTROLLER, MANAGED_BY, TemplateKeeper, toLabelledPod, toStoredTemplate } from "./template-keeper.ts";
+import { MANAGED_BY, TemplateKeeper, toLabelledPod, toStoredTemplate } from "./template-keeper.ts";
 
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());

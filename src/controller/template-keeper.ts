@@ -12,16 +12,15 @@ import { attempt, messageOf, NodeallocError } from "../support/errors.ts";
 import type { Logger } from "../support/logger.ts";
 import { DRIVER, qualifiedName } from "../support/names.ts";
 import { WorkQueue } from "../support/work-queue.ts";
+import { CLAIM, CONTROLLER } from "../workloads/labelled.ts";
 import type { Node } from "../workloads/node-fit.ts";
 import { TEMPLATE_PREFIX } from "./template-name.ts";
 import { isSameSpec, LEFT_OUT, type TemplateSpec, templateSpec } from "./template-spec.ts";
 
 export const MANAGED_BY = "app.kubernetes.io/managed-by";
-export const CONTROLLER = "nodealloc-controller";
 /** The chart's policy that keeps others from making our templates. It owns them, so that they go with it. */
 export const OWNER = "nodealloc-guarantee-templates";
 
-const CLAIM = "nodealloc";
 const WOKEN_FOR = `${DRIVER}/template-uid`;
 /** Most pods have their claim by then, from kube-controller-manager's first retries. */
 const WAKE_AFTER_MS = 250;
@@ -219,15 +218,9 @@ export class TemplateKeeper {
     const left = entry.unusedSince + this.options.keepUnusedMs - performance.now();
     if (left <= 0) return this.#remove(entry, "no pod uses it", signal);
     // The next pod would get its claim before we see that pod, so an unused template must be right too.
-    const [fleet, ownerUid] = [this.options.fleet(), this.options.ownerUid()];
-    if (
-      fleet.length > 0 &&
-      !isCurrent(
-        entry.stored,
-        attempt(() => templateSpec(entry.name, fleet)),
-        ownerUid,
-      )
-    ) {
+    const fleet = this.options.fleet();
+    const wanted = fleet.length > 0 ? attempt(() => templateSpec(entry.name, fleet)) : undefined;
+    if (wanted && !isCurrent(entry.stored, wanted, this.options.ownerUid())) {
       return this.#remove(entry, "it does not match its name and today's nodes", signal);
     }
     this.#queue.addAfter(left, key);

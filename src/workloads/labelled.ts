@@ -1,9 +1,12 @@
-// Where `set` meets the other way to ask, the label.
+// The names of the label, the other way to ask, and where `set` meets it.
 import { invalid } from "../support/errors.ts";
 import { DRIVER } from "../support/names.ts";
 import { nameOf, podTemplateOf, type Workload } from "./workload.ts";
 
 export const LABEL = `${DRIVER}/guarantee`;
+/** The name by which a pod knows the claim that the label's admission policy adds. */
+export const CLAIM = "nodealloc";
+export const CONTROLLER = "nodealloc-controller";
 
 export const LABEL_ADVICE =
   `Have it put the label ${LABEL}: "true" on the pods instead, with the amounts in their resources and the ` +

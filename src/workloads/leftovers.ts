@@ -1,6 +1,6 @@
 // What a change to a workload leaves behind: pods that its controller will not replace, and templates.
 import { setTimeout as sleep } from "node:timers/promises";
-import { DRA_API, objectPath, podsIn, templatesIn } from "../kube/paths.ts";
+import { objectPath, podsIn, TEMPLATES, templatesIn } from "../kube/paths.ts";
 import { failuresOf, isReady, isTrue, statusesOf } from "../kube/pod-status.ts";
 import type { WireObject, WirePod } from "../kube/wire.ts";
 import { NodeallocError } from "../support/errors.ts";
@@ -102,7 +102,7 @@ export async function deleteTemplates(
   client: Client,
   { namespace, isChosen, timeoutMs, report }: Sweep,
 ): Promise<void> {
-  const path = namespace === undefined ? `${DRA_API}/resourceclaimtemplates` : templatesIn(namespace);
+  const path = namespace === undefined ? TEMPLATES : templatesIn(namespace);
   let left = (await client.list<WireObject>(path, { labelSelector: `${CREATED_BY}=${FIELD_MANAGER}` })).filter(
     isChosen,
   );

@@ -17,22 +17,20 @@ function meets(labels: Labels, { key, operator, values = [] }: Requirement): boo
   return operator === "Exists" || operator === (values.includes(value) ? "In" : "NotIn");
 }
 
-function requirementsOf({ matchLabels, matchExpressions = [] }: LabelSelector): Requirement[] {
+export function matchesLabels(
+  { matchLabels, matchExpressions = [] }: LabelSelector,
+  labels: Labels | undefined,
+): boolean {
   const equal = Object.entries(matchLabels ?? {}).map(([key, value]) => ({ key, operator: "In", values: [value] }));
-  return [...equal, ...matchExpressions];
-}
-
-export function matchesLabels(selector: LabelSelector, labels: Labels | undefined): boolean {
-  return requirementsOf(selector).every((requirement) => meets(labels ?? {}, requirement));
+  return [...equal, ...matchExpressions].every((requirement) => meets(labels ?? {}, requirement));
 }
 
 /** For a query. */
-export function formatSelector(selector: LabelSelector): string {
-  const format = ({ key, operator, values }: Requirement): string =>
-    values?.length
-      ? `${key} ${operator.toLowerCase()} (${values.join(",")})`
-      : `${operator === "Exists" ? "" : "!"}${key}`;
-  return requirementsOf(selector).map(format).join(",");
+export function formatSelector({ matchLabels = {}, matchExpressions = [] }: LabelSelector): string {
+  const expressions = matchExpressions.map(({ key, operator, values }) =>
+    values?.length ? `${key} ${operator.toLowerCase()} (${values})` : `${operator === "Exists" ? "" : "!"}${key}`,
+  );
+  return [...Object.entries(matchLabels).map(([key, value]) => `${key}=${value}`), ...expressions].join(",");
 }
 
 const OPERATORS: Record<string, string> = {

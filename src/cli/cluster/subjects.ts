@@ -1,16 +1,16 @@
 // The pods that a command is asked about: one by its name, a workload's, or those with some labels.
-import type { V1LabelSelector } from "@kubernetes/client-node";
 import type { CommandClient } from "../../kube/command-client.ts";
 import { objectPath, podsIn } from "../../kube/paths.ts";
-import type { Wire, WirePod } from "../../kube/wire.ts";
+import type { WirePod } from "../../kube/wire.ts";
 import { invalid } from "../../support/errors.ts";
 import { quote } from "../../support/safe-text.ts";
 import { kindAmong, notFound, workloadPath } from "../../workloads/kinds.ts";
+import { formatSelector, type LabelSelector } from "../../workloads/selectors.ts";
 
 export const POD_OWNERS = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"] as const;
 
 interface WireWorkload {
-  readonly spec: { readonly selector: Wire<V1LabelSelector> };
+  readonly spec: { readonly selector: LabelSelector };
   readonly status?: { readonly conditions?: readonly { readonly type: string; readonly message?: string }[] };
 }
 
@@ -37,16 +37,9 @@ export async function readSubject(client: CommandClient, text: string): Promise<
   const workload = await client.find<WireWorkload>(workloadPath(kind, namespace, name));
   if (!workload) throw notFound(kind, name, namespace);
   const failure = workload.status?.conditions?.find((condition) => condition.type === "ReplicaFailure")?.message;
-  return { kind, name, failure, ...(await selectPods(client, selectorText(workload.spec.selector))) };
+  return { kind, name, failure, ...(await selectPods(client, formatSelector(workload.spec.selector))) };
 }
 
 export async function selectPods(client: CommandClient, labelSelector: string | undefined): Promise<Subject> {
   return { pods: await client.list<WirePod>(podsIn(client.target.namespace), { labelSelector }) };
-}
-
-function selectorText({ matchLabels = {}, matchExpressions = [] }: Wire<V1LabelSelector>): string {
-  const expressions = matchExpressions.map(({ key, operator, values }) =>
-    values?.length ? `${key} ${operator.toLowerCase()} (${values})` : `${operator === "Exists" ? "" : "!"}${key}`,
-  );
-  return [...Object.entries(matchLabels).map(([key, value]) => `${key}=${value}`), ...expressions].join(",");
 }

@@ -6,8 +6,8 @@ import type { Wire, WireClaim, WireObject, WirePod, WireSlice } from "../../kube
 import type { PodClaim } from "../../model/cluster.ts";
 import { type Reason, remedyFor } from "../../model/reasons.ts";
 import type { ClaimStatus } from "../../status/schema.ts";
-import { DRIVER } from "../../support/names.ts";
-import { LABEL } from "../../workloads/labelled.ts";
+import { CLAIM, CONTROLLER, LABEL } from "../../workloads/labelled.ts";
+import { ANNOTATION } from "../../workloads/settings.ts";
 import {
   type AgentPod,
   byField,
@@ -111,9 +111,7 @@ export function driversOf(evidence: Evidence): string[] {
 // What `why` and `doctor` read about the label. The admission policy adds a pod's claim, and the controller makes the
 // claim's template.
 
-const CLAIM = "nodealloc";
 export const POLICY = "nodealloc-guarantee";
-export const CONTROLLER = "nodealloc-controller";
 const POLICY_APIS = ["v1", "v1beta1"].map((version) => `/apis/admissionregistration.k8s.io/${version}`);
 
 export interface Controller {
@@ -171,7 +169,7 @@ async function findPolicyApi({ client }: ClusterFacts): Promise<string | undefin
 export function isLabelIgnored({ metadata, spec, status }: WirePod): boolean {
   const hasEnded = metadata.deletionTimestamp || status?.phase === "Succeeded" || status?.phase === "Failed";
   if (hasEnded || (metadata.labels?.[LABEL] ?? "false") === "false") return false;
-  const isSet = `${DRIVER}/set` in (metadata.annotations ?? {});
+  const isSet = ANNOTATION in (metadata.annotations ?? {});
   return !spec?.resourceClaims?.some(({ name }) => isSet || name === CLAIM);
 }
 

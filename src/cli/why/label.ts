@@ -1,13 +1,6 @@
 // Why a pod with the label has no claim.
-import {
-  awaitedTemplate,
-  type Cause,
-  CONTROLLER,
-  type Evidence,
-  isLabelIgnored,
-  type LabelSetup,
-  POLICY,
-} from "./evidence.ts";
+import { CONTROLLER } from "../../workloads/labelled.ts";
+import { awaitedTemplate, type Cause, type Evidence, isLabelIgnored, type LabelSetup, POLICY } from "./evidence.ts";
 
 /** Why no new pod would get a claim from its label. */
 export function policyTrouble({ supported, policySince }: LabelSetup): Cause | undefined {
