@@ -11,7 +11,7 @@ import { nameOf, podTemplateOf, podTemplatePath, type Workload } from "./workloa
 const queryFor = (dryRun: boolean) => ({ fieldManager: FIELD_MANAGER, dryRun: dryRun ? "All" : undefined });
 
 /** Its name stands for its content, so one that exists already will do. */
-export async function ensureTemplate(client: Client, template: ClaimTemplate, dryRun: boolean): Promise<void> {
+async function ensureTemplate(client: Client, template: ClaimTemplate, dryRun: boolean): Promise<void> {
   const { namespace = "", name } = template.metadata;
   if (await client.find(objectPath(templatesIn(namespace), name))) return;
   await client.post(templatesIn(namespace), template, queryFor(dryRun)).catch((error: unknown) => {

@@ -140,10 +140,8 @@ class Editor {
         ([from, to], at) => this.within(items[at] ?? null, wanted[at]) ?? { from, to, text: render(wanted[at]) },
       );
     }
-    const identities = [items.map((item) => this.document.values.get(item)), wanted].map((list) =>
-      list.map(identityOf),
-    );
-    const [present = [], future = []] = identities;
+    const present = items.map((item) => identityOf(this.document.values.get(item)));
+    const future = wanted.map(identityOf);
     const at = present.findIndex((each, index) => each !== future[index]);
     if (items.length > wanted.length) return [this.#remove(node, spans, at)];
     const [start] = spans[at] ?? [];

@@ -15,22 +15,22 @@ import { whyNoTemplate } from "./label.ts";
 
 /** For a pod that has no node yet. */
 export function whyUnscheduled(evidence: Evidence): Cause {
-  const { pod, claims } = evidence;
-  const gates = (pod.spec?.schedulingGates ?? []).map(({ name }) => name);
+  const gates = (evidence.pod.spec?.schedulingGates ?? []).map(({ name }) => name);
   if (gates.length > 0) {
     const hint = "The controller that set them must remove them.";
     return { reason: "NotClaims", because: `it has the scheduling gates ${listSome(gates)}`, hint };
   }
-  const shortage = (): Cause | undefined =>
-    claims.flatMap(({ object }) =>
-      object && !object.status?.allocation
-        ? (shortageOfClaim(object, evidence) ??
-          guaranteesApart(object, (choice) => withRoom(choice, evidence), evidence) ??
-          unmetConstraint(object, evidence) ??
-          [])
-        : [],
-    )[0];
-  return whyNoTemplate(evidence) ?? missingClaim(evidence) ?? shortage() ?? schedulersWord(evidence);
+  return whyNoTemplate(evidence) ?? missingClaim(evidence) ?? firstShortage(evidence) ?? schedulersWord(evidence);
+}
+
+function firstShortage(evidence: Evidence): Cause | undefined {
+  for (const { object } of evidence.claims) {
+    if (!object || object.status?.allocation) continue;
+    const cause =
+      shortageOfClaim(object, evidence) ?? guaranteesApart(object, evidence) ?? unmetConstraint(object, evidence);
+    if (cause) return cause;
+  }
+  return undefined;
 }
 
 export function missingClaim({ pod, claims, events }: Evidence): Cause | undefined {
@@ -73,7 +73,7 @@ function schedulersWord({ pod }: Evidence): Cause {
   return { reason: "Unallocatable", because, hint: "Which claim is at fault is not known." };
 }
 
-export function shortageOf(claim: string, choice: Choice, evidence: Evidence): Cause | undefined {
+function shortageOf(claim: string, choice: Choice, evidence: Evidence): Cause | undefined {
   const className = choice.deviceClassName;
   const known = evidence.classes?.map(({ metadata }) => metadata.name);
   if (known && !known.includes(className)) {
@@ -327,14 +327,13 @@ function onlyCaps(claim: string, choice: Choice, capped: readonly Candidate[], e
   };
 }
 
-/** For a claim whose guarantees each exist, but on different nodes. `supply` gives a choice's devices, if known. */
-function guaranteesApart(
-  { metadata, spec }: WireClaim,
-  supply: (choice: Choice) => readonly Candidate[] | undefined,
-  evidence: Evidence,
-): Cause | undefined {
+/** For a claim whose guarantees each exist, but on different nodes. */
+function guaranteesApart({ metadata, spec }: WireClaim, evidence: Evidence): Cause | undefined {
   const requests = (spec.devices?.requests ?? []).flatMap(({ name, exactly, firstAvailable = [] }) => {
-    const choices = (exactly ? [exactly] : firstAvailable).map((choice) => ({ choice, found: supply(choice) }));
+    const choices = (exactly ? [exactly] : firstAvailable).map((choice) => ({
+      choice,
+      found: withRoom(choice, evidence),
+    }));
     if (!choices.every(({ found }) => found?.every(({ node }) => node))) return [];
     const candidates = choices.flatMap(({ found = [] }) => found);
     return { name, candidates, kept: choices.flatMap(({ choice, found = [] }) => selectedBy(choice, found)) };
