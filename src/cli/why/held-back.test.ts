@@ -52,6 +52,14 @@ test.each([
   expect(judge(starved, more).patch.spec.containers[0].resources).toEqual({ requests, limits: requests });
 });
 
+test("the advice goes to a sidecar that is the pod's default container", () => {
+  const metadata = { name: "web", annotations: { "kubectl.kubernetes.io/default-container": "db" } };
+  const spec = { containers: [{ name: "app" }], initContainers: [{ name: "db", restartPolicy: "Always" }] };
+  expect(judge(starved, { pod: { metadata, spec } }).patch.spec).toEqual({
+    initContainers: [{ name: "db", resources: { requests: { cpu: "1" }, limits: { cpu: "1" } } }],
+  });
+});
+
 test("the disk and the network are asked for by annotation", () => {
   const figures = { io_wait: 0.9, disk_iops_used: 120, egress_used_bits_per_second: 3e6 };
   const { patch } = judge({ ...figures, tcp_segments_per_second: 200, tcp_retransmits_per_second: 20 });

@@ -85,9 +85,9 @@ function judgeNeighbours(contest: Contest, { figures, neighbours, seesAll }: Obs
 
 /** The one that the label picks. */
 function grantedContainer({ metadata, spec }: WirePod): Container {
-  const containers = spec?.containers ?? [];
-  const holder = containers.find(({ resources }) => resources?.claims?.length);
-  return holder ?? defaultContainer({ metadata, spec: { containers } });
+  const sidecars = spec?.initContainers?.filter(({ restartPolicy }) => restartPolicy === "Always") ?? [];
+  const pod = { metadata, spec: { containers: [...(spec?.containers ?? []), ...sidecars] } };
+  return pod.spec.containers.find(({ resources }) => resources?.claims?.length) ?? defaultContainer(pod);
 }
 
 /** More than a grant that it has, and no less than the container states. */
@@ -139,6 +139,7 @@ export function judgeUse(observed: Observed): Use {
     findings,
     amounts,
     patch: labelPatch(
+      pod,
       container,
       patched.map(({ amount }) => amount),
     ),
@@ -146,7 +147,8 @@ export function judgeUse(observed: Observed): Use {
 }
 
 /** Each side is set, since the API server refuses a request above a limit that the container has already. */
-function labelPatch({ name }: Container, amounts: readonly Amount[]): object {
+function labelPatch({ spec }: WirePod, { name }: Container, amounts: readonly Amount[]): object {
+  const list = spec?.initContainers?.some((each) => each.name === name) ? "initContainers" : "containers";
   const annotated = amounts.flatMap(({ flag, text, containerResource }) =>
     containerResource ? [] : [[`${DRIVER}/${flag.name}`, text]],
   );
@@ -159,7 +161,7 @@ function labelPatch({ name }: Container, amounts: readonly Amount[]): object {
       labels: { [LABEL]: "true" },
       ...(annotated.length > 0 && { annotations: Object.fromEntries(annotated) }),
     },
-    ...(inResources.length > 0 && { spec: { containers: [{ name, resources }] } }),
+    ...(inResources.length > 0 && { spec: { [list]: [{ name, resources }] } }),
   };
 }
 
