@@ -124,6 +124,8 @@ test("while it is down only pods of a new size wait, and two replicas then serve
   await namespace.apply(gated("new", "80Mi"), gated("same", "64Mi"));
   await namespace.claimOf("same");
   await namespace.waitEvent("new", /FailedResourceClaimCreation.*not found/);
+  // Kube-controller-manager's next retry is then 10 s away, and cannot make the claim before the controller wakes the pod.
+  await waitFor("twelve failures", async () => (await namespace.events("new")).some(({ count }) => count >= 12));
 
   await scale(2);
   expect(requestsOf(await namespace.claimOf("new"))).toEqual([["memory", { size: "80Mi" }]]);
