@@ -33,9 +33,8 @@ const ON_NODE_A = [
   ...["advice", "bandwidth", "claim-kinds", "cpus", "cpus-given-back", "egress-floors", "enforcement"],
   ...["enforcement-fail-closed", "enforcement-nri-off", "enforcement-refusals", "harness", "lost-records", "memory"],
   ...["memory-division", "nodeallocation", "recovery", "repair"],
-  ...["chart-package", "chart-security", "chart-upgrade", "guaranteed", "set"],
 ];
-const ON_NO_NODE = ["api-client", "api-watches", "api-writers", "policy-budget"];
+const ON_NO_NODE = ["api-client", "api-watches", "policy-budget"];
 /** These need not even the API server, so they share the cluster with the [alone] tests, which mostly wait. */
 const ON_NO_SERVER = ["verify-on-kubelet"];
 const ALONE = String.raw`\[alone\]`;

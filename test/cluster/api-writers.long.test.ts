@@ -114,7 +114,7 @@ test("a field that an older CRD prunes is not written again and again", async ()
   expect(proxy.writes(/status$/)).toHaveLength(1);
 });
 
-test("[alone] the NodeAllocation comes back when it, its Node or its CRD is recreated", async () => {
+test("the NodeAllocation comes back when it, its Node or its CRD is recreated", async () => {
   const { nodeName, createNode, writer, shows } = await writing();
   const { uid } = (await shows(0)).metadata;
   await cluster.delete("NodeAllocation", nodeName);

@@ -28,7 +28,7 @@ const THREE_CAPABILITIES = (1 << 12) | (1 << 19) | (1 << 21);
 const MANAGER_WRITES = ["plugins", "plugins/nodealloc.dev", "plugins_registry"].map((name) => `${KUBELET}/${name}`);
 
 describe.each([
-  { pod: "observe [alone]", values: { mode: "observe" }, capabilities: 0, writable: [] },
+  { pod: "observe", values: { mode: "observe" }, capabilities: 0, writable: [] },
   {
     pod: "manage without huge pages",
     values: { hugePageSizes: [], kubeletMount: { followUnmounts: true } },

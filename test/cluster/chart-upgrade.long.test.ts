@@ -41,8 +41,7 @@ test("upgrade, a broken upgrade and rollback fail no pod, lapse no cap and touch
   await cluster.waitDevices(["memory-0", "nic-uplink0"]);
   await cluster.waitCondition("NodeAllocation", "node-a", "SlicesPublished");
   const first = await releaseRevision();
-  const slices = () =>
-    cluster.list("ResourceSlice", { fieldSelector: "spec.driver=nodealloc.dev,spec.nodeName=node-a" });
+  const slices = () => cluster.list("ResourceSlice", { fieldSelector: "spec.driver=nodealloc.dev" });
   const namespace = await freshNamespace();
   // The sender counts what enters its socket, so a large buffer would look like a burst.
   const script = `${await serveIperf(5301)} --time 600 --interval 1 --window 128K & echo $! >/tmp/pid; wait; exec sleep 600`;
@@ -112,7 +111,7 @@ test("of two agents, the one with the lock is killed: the other takes over its c
   expect(await cluster.node.list("/var/lib/nodealloc/claims")).toHaveLength(1);
 });
 
-test("[alone] a switch to observe waits for live claims: Helm refuses it, and a rollback keeps the old agent", async () => {
+test("a switch to observe waits for live claims: Helm refuses it, and a rollback keeps the old agent", async () => {
   await cluster.installAgent({ mode: "observe" });
   const observing = await releaseRevision();
   await cluster.installAgent();
