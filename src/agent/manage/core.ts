@@ -10,15 +10,23 @@ import type { Config } from "../config/schema.ts";
 import type { AgentContext } from "../context.ts";
 import { hasCordonFile } from "../control.ts";
 import type { Metrics, Sample } from "../metrics.ts";
-import { startSharedParts } from "../reporting/reporting.ts";
+import { type SharedParts, startSharedParts } from "../reporting/reporting.ts";
 import { createResources } from "../resources.ts";
 import { ClaimRecords } from "./claim-records.ts";
 import { Discovery } from "./discovery.ts";
 
-export type Core = Readonly<Awaited<ReturnType<typeof startCore>>>;
+export interface Core extends SharedParts {
+  readonly manager: ClaimManager;
+  readonly pods: PodTable;
+  readonly store: RecordStore;
+  readonly records: ClaimRecords;
+  readonly discovery: Discovery;
+  readonly enforcement: Enforcement;
+  readonly isCordoned: () => boolean;
+}
 
 /** Gives the claim cache its ports, restores it and starts enforcing. Nothing here waits for the API server. */
-export async function startCore(context: AgentContext, config: Config) {
+export async function startCore(context: AgentContext, config: Config): Promise<Core> {
   const { options, lifetime, log, cluster, metrics } = context;
   const { nodeName, stateDir, cdiDir, nriSocket } = options;
   const shared = await startSharedParts(context);

@@ -46,6 +46,8 @@ interface Reader {
   read(): Promise<void>;
 }
 
+export type KubeletMirror = ReturnType<typeof createKubeletMirror>;
+
 export function createKubeletMirror({ kubeletDir, log }: { kubeletDir: string; log: Logger }) {
   const stopping = new AbortController();
   const dra = new StateFileSource(kubeletDir, "dra");

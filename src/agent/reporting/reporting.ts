@@ -14,7 +14,7 @@ import { qualifiedName } from "../../support/names.ts";
 import { WorkQueue } from "../../support/work-queue.ts";
 import type { AgentContext } from "../context.ts";
 import { addGauges } from "./gauges.ts";
-import { createKubeletMirror } from "./kubelet-mirror.ts";
+import { createKubeletMirror, type KubeletMirror } from "./kubelet-mirror.ts";
 import { SliceWatch } from "./published-devices.ts";
 
 /** How long the first write waits for the sources, so that a restart does not blank the object. */
@@ -28,7 +28,13 @@ const PASSING_STATES = ["Pending", "Reserved", "Preparing", "Prepared"];
 const STOPPED: ConditionInput = { type: "Ready", ok: false, reason: "Stopped", message: "The agent has stopped." };
 
 /** What the reporting needs in both modes, and shares with the core in one. */
-export async function startSharedParts(context: AgentContext) {
+export interface SharedParts {
+  readonly recordEvent: RecordEvent;
+  readonly mirror: KubeletMirror;
+  readonly slices: SliceWatch;
+}
+
+export async function startSharedParts(context: AgentContext): Promise<SharedParts> {
   const { options, lifetime, log, api, node, metrics } = context;
   const events = lifetime.run(new EventRecorder({ client: api, node, logger: log }));
   metrics.add(
@@ -43,8 +49,6 @@ export async function startSharedParts(context: AgentContext) {
   await mirror.start();
   return { recordEvent: events.recordEvent, mirror, slices };
 }
-
-type SharedParts = Awaited<ReturnType<typeof startSharedParts>>;
 
 /** What only an agent that grants can tell. */
 interface Granting extends Managed {
