@@ -66,6 +66,7 @@ async function check(nodes, workloads, options = {}) {
   const client = {
     async list(path, query, pick = (each) => each) {
       allow(path);
+      if (path.includes("metrics.k8s.io") && usage === null) throw new ApiError(path, 404, {});
       if (path.includes("metrics.k8s.io"))
         return usage ?? pods.map(({ metadata }) => ({ metadata, containers: [{ name: "main" }] }));
       const [, node] = /nodeName=(\w+)/.exec(query.fieldSelector ?? "") ?? [];
@@ -328,7 +329,7 @@ test("a limit below what a container uses now is refused, also one that --remove
   const ask = (more) => check({ a: LARGE }, [running("StatefulSet", ["a"])], more);
   expect(await ask({ usage: using("3145728Ki") })).toMatch(/^db refused: container main of db-0 uses 3Gi .* 2Gi$/);
   expect(await ask({ usage: using("1Gi") })).toBe("");
-  for (const more of [{ usage: using("3Gi", "other-0") }, { forbidden: /metrics/ }])
+  for (const more of [{ usage: using("3Gi", "other-0") }, { forbidden: /metrics/ }, { usage: null }])
     expect(await ask(more)).toMatch(/^`kubectl top` cannot tell whether container main fits in .* 2Gi;[^\n]*$/);
 
   const containers = [{ name: "main", resources: { limits: { memory: "256Mi" } } }];
