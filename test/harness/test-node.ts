@@ -98,9 +98,11 @@ export class TestNode extends Machine {
   /** The agent's processes, by their IDs on this node. There are two during an upgrade. */
   async agentPids(): Promise<number[]> {
     // Debian's busybox has no pgrep. Its ps puts a command's name in braces when that differs from the first argument.
-    const listing = await this.exec(["busybox", "ps", "-o", "pid,args"]);
-    const agents = listing.matchAll(/^ *(\d+) (?:\{.*?\} )?(?:\S*node .*nodealloc\S*|nodealloc) agent\b/gm);
-    return Array.from(agents, ([, pid]) => Number(pid));
+    const listing = await this.exec(["busybox", "ps", "-o", "pid,ppid,args"]);
+    const lines = listing.matchAll(/^ *(\d+) +(\d+) (?:\{.*?\} )?(?:\S*node .*nodealloc\S*|nodealloc) agent\b/gm);
+    const parents = new Map(Array.from(lines, ([, pid, parent]) => [Number(pid), Number(parent)]));
+    // A program that the agent starts has the agent's command line until its exec.
+    return [...parents].filter(([, parent]) => !parents.has(parent)).map(([pid]) => pid);
   }
 
   async agentPid(): Promise<number> {
