@@ -185,9 +185,17 @@ test("a missing gate, and missing rights", async () => {
   );
 
   const role = { apiVersion: "rbac.authorization.k8s.io/v1", kind: "ClusterRole" };
-  const { rules } = await cluster.get(role, "nodealloc-agent");
-  const path = `/apis/${role.apiVersion}/clusterroles/nodealloc-agent?fieldManager=helm`;
-  const setRules = (wanted) => cluster.request("PATCH", path, { rules: wanted }, "application/merge-patch+json");
+  const { metadata, rules } = await cluster.get(role, "nodealloc-agent");
+  const { name, labels, annotations } = metadata;
+  // Applied as Helm applies it. Any other kind of write would own the rules, and a later upgrade would conflict with it.
+  const path = `/apis/${role.apiVersion}/clusterroles/${name}?fieldManager=helm&force=true`;
+  const setRules = (wanted) =>
+    cluster.request(
+      "PATCH",
+      path,
+      { ...role, metadata: { name, labels, annotations }, rules: wanted },
+      "application/apply-patch+yaml",
+    );
   await setRules(rules.filter(({ resources }) => !resources.includes("events")));
   const report = await doctor("--only", "cluster").catch((error) => error);
   await setRules(rules);
