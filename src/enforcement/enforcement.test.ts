@@ -8,6 +8,7 @@ import {
   symlinkSync,
   truncateSync,
   utimesSync,
+  writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
@@ -254,6 +255,15 @@ test("the next agent can tell a claim's latest pods and devices, unless their no
     truncateSync(join(node.root, "state/grants/c/enforced"), length);
     expect((await node.agent.lastUses(() => true)).size).toBe(0);
   }
+});
+
+test("the notes are read while the CDI directory cannot be listed", async () => {
+  await node.startAgent("required");
+  await node.prepare("c", "shared", ["a"]);
+  const cdiDir = join(node.root, "cdi");
+  rmSync(cdiDir, { recursive: true });
+  writeFileSync(cdiDir, "");
+  expect([...(await node.agent.lastUses(() => true)).keys()]).toEqual(["c"]);
 });
 
 test("what bears a UID goes without a record, and a UID that is a path touches nothing", async () => {

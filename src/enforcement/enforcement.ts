@@ -197,7 +197,7 @@ export class Enforcement implements ClaimSetup {
     const { files } = this.ports;
     const uses = new Map<string, ClaimUse>();
     // A directory that cannot be listed must not keep the agent from starting, and from saying so.
-    for (const uid of await files.uids().catch(() => [])) {
+    for (const uid of await files.grantedUids().catch(() => [])) {
       const use = isAsked(uid) && (await files.enforcedUse(uid));
       if (use) uses.set(uid, use);
     }

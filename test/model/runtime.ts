@@ -61,6 +61,7 @@ export class Runtime {
         }),
         removeSpec: after((uid) => this.specs.delete(uid)),
         uids: async () => [...new Set([...this.specs.keys(), ...this.notes.keys()])],
+        grantedUids: async () => [...this.notes.keys()],
         remove: async (uid) => {
           this.notes.delete(uid);
           return this.specs.delete(uid) ? [uid] : [];

@@ -134,7 +134,12 @@ export class ClaimFiles {
     const specs = (await namesIn(this.#cdiDir))
       .filter((name) => name.startsWith(SPEC_PREFIX) && SPEC_SUFFIX.test(name))
       .map((name) => name.slice(SPEC_PREFIX.length).replace(SPEC_SUFFIX, ""));
-    return new Set([...specs, ...(await namesIn(this.#grantsDir))].filter(isSafeId));
+    return new Set([...specs.filter(isSafeId), ...(await this.grantedUids())]);
+  }
+
+  /** Those that have a grant file or a note, which can be told while the CDI directory is broken. */
+  async grantedUids(): Promise<string[]> {
+    return (await namesIn(this.#grantsDir)).filter(isSafeId);
   }
 
   /** Removes every CDI spec and grant file of ours, and the gate link. Returns the claims' paths. */
