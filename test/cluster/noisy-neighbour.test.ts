@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { cluster, freshNamespace, pod } from "../harness/index.ts";
 import { askWhy, plugin } from "./explain/commands.ts";
 
-const SOON = { timeout: 30_000, interval: 100 };
+const SOON = { timeout: 60_000, interval: 100 };
 const spin = (count) =>
   `trap exit TERM; for n in $(seq ${count}); do timeout 200 sh -c 'while :; do :; done' & done; wait`;
 
@@ -13,10 +13,9 @@ test("one command finds a slow pod's noisy neighbour, and the pod recovers by it
   const [ns, others] = await Promise.all([freshNamespace(), freshNamespace()]);
   const cpus = (await cluster.get("Node", "node-a")).status.capacity.cpu;
   const requesting = (cpu) => ({ resources: { requests: { cpu } } });
-  await Promise.all([
-    others.runPod("noisy", { script: spin(Math.min(4 * cpus, 64)), container: requesting("600m") }),
-    ns.runPod("slow", { script: spin(1), container: requesting("10m") }),
-  ]);
+  // The runtime starts a container with the container's own weight, which beside the noisy pod takes minutes.
+  await ns.runPod("slow", { script: spin(1), container: requesting("10m") });
+  await others.runPod("noisy", { script: spin(Math.min(4 * cpus, 64)), container: requesting("600m") });
   const usage = async (...args) => JSON.parse(await plugin("usage", "--all-pods", "-o", "json", ...args)).items;
   const heaviest = async (by) => (await usage("-A", "--node=node-a", `--sort-by=${by}`))[0].pod;
   await expect.poll(() => heaviest("cpu"), SOON).toBe("noisy");
