@@ -13,7 +13,7 @@ import { unroundedQuantity } from "../../workloads/fleet.ts";
 import { LABEL } from "../../workloads/labelled.ts";
 import { devicesOfClass, isGuaranteed } from "../../workloads/node-fit.ts";
 import { ONE, stated } from "../../workloads/pod-resources.ts";
-import { type Container, defaultContainer } from "../../workloads/workload.ts";
+import { type Container, defaultContainer, lastingContainers } from "../../workloads/workload.ts";
 import { renderYaml } from "../shared/output.ts";
 
 export interface Observed {
@@ -85,9 +85,11 @@ function judgeNeighbours(contest: Contest, { figures, neighbours, seesAll }: Obs
 
 /** The one that the label picks. */
 function grantedContainer({ metadata, spec }: WirePod): Container {
-  const sidecars = spec?.initContainers?.filter(({ restartPolicy }) => restartPolicy === "Always") ?? [];
-  const pod = { metadata, spec: { containers: [...(spec?.containers ?? []), ...sidecars] } };
-  return pod.spec.containers.find(({ resources }) => resources?.claims?.length) ?? defaultContainer(pod);
+  const containers = lastingContainers({ spec: { containers: [], ...spec } });
+  return (
+    containers.find(({ resources }) => resources?.claims?.length) ??
+    defaultContainer({ metadata, spec: { containers } })
+  );
 }
 
 /** More than a grant that it has, and no less than the container states. */
