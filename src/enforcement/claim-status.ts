@@ -12,7 +12,7 @@
 
 import { boundContainers, type ClaimInfo, type Grant, requestsOf } from "../model/claim-info.ts";
 import type { HeldClaim } from "../model/claim-reader.ts";
-import type { ClaimView, GuaranteeCondition } from "../model/cluster.ts";
+import type { AllocatedDevice, ClaimView, GuaranteeCondition } from "../model/cluster.ts";
 import { type Device, type Finding, GUARANTEED } from "../model/device.ts";
 import type { ClaimedPod, EnforcementStatus, GrantGuarantee, Guarantee, ObservedStatus } from "../model/enforcer.ts";
 import { CAVEATS, type Reason, remedyFor } from "../model/reasons.ts";
@@ -39,6 +39,7 @@ const ENFORCEMENT_OFF = failed(
 const ADMIN_ACCESS = failed("AdminAccess", "Admin access is neither charged nor enforced");
 /** The claim stays allocated, so its status would otherwise go on saying that it is enforced. */
 export const RELEASED_BY_HAND = failed("ReleasedByHand", "An operator released it on the node");
+export const RECORD_LOST = failed("RecordLost", "The node has lost the claim's record, and cannot check the grant");
 
 /** What the ResourceClaim says of one grant, given what `statusOfClaim` says. `undefined` while that is not known. */
 export function statusOfGrant(
@@ -177,15 +178,22 @@ export interface GrantEvidence {
   readonly promised: boolean;
 }
 
+function judged(guarantee: Guarantee, isOwed: boolean): GrantGuarantee {
+  const lost = isOwed && !guarantee.guaranteed;
+  return { ...guarantee, lost, message: lost ? LOST + guarantee.message : guarantee.message };
+}
+
+/** For a share of a claim that has no record, which is neither read back nor repaired. */
+export function judgeUnrecorded(share: AllocatedDevice, view: ClaimView): GrantGuarantee {
+  const stored = storedGuarantee(share, view);
+  return judged(withoutGuarantee(RECORD_LOST), Boolean(stored?.guaranteed || stored?.lost));
+}
+
 /** `undefined` while a pod runs and has not been read back. */
 export function judgeGuarantee(evidence: GrantEvidence): GrantGuarantee | undefined {
   const { grant, status, idle, fault, offered } = evidence;
   const started = status?.started?.includes(grant.request) === true;
-  const promised = evidence.promised || (evidence.selected && started);
-  const judged = (guarantee: Guarantee, isOwed: boolean): GrantGuarantee => {
-    const lost = isOwed && !guarantee.guaranteed && !grant.adminAccess;
-    return { ...guarantee, lost, message: lost ? LOST + guarantee.message : guarantee.message };
-  };
+  const promised = !grant.adminAccess && (evidence.promised || (evidence.selected && started));
   if (status?.enforced === false) {
     // The lapse may be that of another device, and its remedy then not enough for this one.
     const [lapse, own] = [withoutGuarantee(status), status.guarantees?.[grant.device]];
@@ -209,7 +217,10 @@ export function readGuarantee({ status, reason, message }: GuaranteeCondition): 
 }
 
 /** The grant's condition as an earlier agent left it. */
-export function storedGuarantee({ device, shareId }: Grant, view: ClaimView | undefined): GrantGuarantee | undefined {
+export function storedGuarantee(
+  { device, shareId }: Pick<Grant, "device" | "shareId">,
+  view: ClaimView | undefined,
+): GrantGuarantee | undefined {
   const stored = view?.guarantees?.find((each) => each.device === device && each.shareId === shareId);
   return stored && readGuarantee(stored);
 }

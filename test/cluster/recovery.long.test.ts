@@ -1,7 +1,7 @@
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { claim, claimTemplate, cluster, condition, freshNamespace, request, waitFor } from "../harness/index.ts";
 import { inAgent as agentContainer, agentNamespace, agentPods } from "./chart/agent-pods.ts";
-import { waitEnforced } from "./enforcement/observations.ts";
+import { killAndKeepAway, waitEnforced } from "./enforcement/observations.ts";
 
 const STATE = "/var/lib/nodealloc";
 const RECORDS = `${STATE}/claims`;
@@ -209,6 +209,29 @@ test("a label selects a smaller NIC under a live claim, which is kept and shown"
     allocated: "100M",
     free: "0",
   });
+});
+
+test("a claim whose record cannot be rebuilt stops saying that it is enforced, until its device is back", async () => {
+  const ns = await freshNamespace();
+  const overrides = [{ nodeSelector: { unplugged: "yes" }, bandwidth: { interfaces: [] } }];
+  await cluster.installAgent({ config: { ...VALUES.config, overrides } });
+  const [uid] = await runWithClaims(ns, ["web"]);
+  await waitEnforced(ns, "web");
+  const plugIn = () => cluster.kubectl(["label", "node", "node-a", "unplugged-"]);
+  onTestFinished(async () => {
+    await plugIn();
+    await cluster.waitDevices(["nic-uplink0"]);
+  });
+
+  const letAgentStart = await killAndKeepAway();
+  await cluster.node.sh(`rm ${RECORDS}/${uid}.json`);
+  await cluster.kubectl(["label", "node", "node-a", "unplugged=yes"]);
+  await letAgentStart();
+  await ns.waitGuaranteed("web", "False", { reason: "RecordLost" });
+  expect(condition({ status: (await ns.claimOf("web")).status.devices[0] }, "Enforced").status).toBe("Unknown");
+
+  await plugIn();
+  await waitEnforced(ns, "web");
 });
 
 test("[alone] cordon, release and cleanup each refuse what would hurt a running pod, unless forced", async () => {

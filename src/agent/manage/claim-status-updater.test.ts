@@ -28,6 +28,7 @@ function rig({ expression = undefined, amounts = { egress: 100n, ingress: 0n }, 
     idle: true,
     offered,
     synced: true,
+    unrecorded: false,
     fault: undefined,
     writes: [],
     events: [],
@@ -35,11 +36,15 @@ function rig({ expression = undefined, amounts = { egress: 100n, ingress: 0n }, 
   };
   const conditions = () => node.writes.at(-1) ?? [];
   let updater: ClaimStatusUpdater;
+  const share = { driver: "nodealloc.dev", pool: "n", device: "nic-eth0", shareID: "s" };
   const view = () =>
     toClaimView({
       metadata: ref,
       spec: { devices: { requests: [{ name: "r", exactly }] } },
-      status: { devices: [{ driver: "nodealloc.dev", device: "nic-eth0", shareID: "s", conditions: conditions() }] },
+      status: {
+        allocation: { devices: { results: [{ ...share, request: "r" }] } },
+        devices: [{ ...share, conditions: conditions() }],
+      },
     });
   const device = () => ({
     name: "nic-eth0",
@@ -49,7 +54,12 @@ function rig({ expression = undefined, amounts = { egress: 100n, ingress: 0n }, 
   const restart = () => {
     node.status = undefined;
     updater = new ClaimStatusUpdater({
-      claims: { get: () => held, held: () => [held], devices: () => [{ device: device() }] },
+      claims: {
+        get: () => (node.unrecorded ? undefined : held),
+        held: () => (node.unrecorded ? [] : [held]),
+        troubled: () => (node.unrecorded ? [{ ...ref, state: "Unknown", pods: held.info.pods }] : []),
+        devices: () => [{ device: device() }],
+      },
       cluster: { synced: true, claim: () => (node.synced ? view() : undefined), podsNaming: () => [{}] },
       mode,
       enforcement: { statusOf: () => node.status, isIdle: () => node.idle },
@@ -197,4 +207,25 @@ test.each([
   change(node);
   expect(node.condition()).toMatchObject({ status: "False", reason, message: expect.stringMatching(/cap/) });
   expect(node.isLost()).toBe(lost);
+});
+
+test.each([
+  ["a guarantee", HELD, true],
+  ["a cap", CAPPED, false],
+])("%s whose record stays lost says so, and the rebuilt record knows what was promised", (_, guarantee, lost) => {
+  const node = rig();
+  node.readBack(guarantee);
+  node.unrecorded = true;
+  node.restart();
+  node.updater().reportLostRecords();
+  node.updater().reportLostRecords();
+  expect(node.writes.at(-1).map(({ status, reason }) => `${status} ${reason}`)).toEqual([
+    "False RecordLost",
+    "Unknown RecordLost",
+    "False RecordLost",
+  ]);
+
+  node.unrecorded = false;
+  node.readBack(CAPPED);
+  expect([node.isLost(), node.events]).toEqual([lost, lost ? ["GuaranteeLost"] : []]);
 });

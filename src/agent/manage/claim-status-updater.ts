@@ -1,7 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
+import { ourDevices } from "../../claims/allocation.ts";
 import {
   judgeGuarantee,
+  judgeUnrecorded,
   offersGuarantee,
+  RECORD_LOST,
   RELEASED_BY_HAND,
   selectsGuarantee,
   statusOfGrant,
@@ -11,7 +14,7 @@ import {
 import type { Enforcement } from "../../enforcement/enforcement.ts";
 import type { ClaimStatusWriter, DeviceCondition } from "../../kube/claim-status-writer.ts";
 import type { ClaimInfo, Grant } from "../../model/claim-info.ts";
-import type { ClaimReader } from "../../model/claim-reader.ts";
+import type { ClaimReader, TroubledClaim } from "../../model/claim-reader.ts";
 import type { Cluster, ObjectName } from "../../model/cluster.ts";
 import type { Device, Finding } from "../../model/device.ts";
 import type { GrantGuarantee } from "../../model/enforcer.ts";
@@ -24,7 +27,7 @@ import type { Logger } from "../../support/logger.ts";
 import { qualifiedName } from "../../support/names.ts";
 
 export interface ClaimStatusUpdaterOptions {
-  readonly claims: Pick<ClaimReader, "get" | "held" | "devices">;
+  readonly claims: Pick<ClaimReader, "get" | "held" | "troubled" | "devices">;
   readonly cluster: Pick<Cluster, "synced" | "claim" | "podsNaming">;
   readonly mode: EnforcementMode;
   readonly enforcement: Pick<Enforcement, "statusOf" | "isIdle">;
@@ -36,6 +39,8 @@ export interface ClaimStatusUpdaterOptions {
 
 /** Most pods start, and most claims are unprepared after their pod's end, within this time. That saves a write each. */
 const NOT_STARTED_AFTER_MS = 10_000;
+
+type UsedClaim = ClaimInfo | TroubledClaim;
 
 interface GrantHistory {
   readonly grant: Grant;
@@ -58,6 +63,8 @@ interface History {
 export class ClaimStatusUpdater {
   #devices = new Map<string, Device>();
   readonly #histories = new Map<string, History>();
+  /** The claims without a record whose pods have been told so. */
+  #toldUnrecorded = new Set<string>();
 
   constructor(private readonly options: ClaimStatusUpdaterOptions) {}
 
@@ -147,6 +154,33 @@ export class ClaimStatusUpdater {
     );
   }
 
+  /** Call it now and then, not at each change: most lost records are rebuilt at once, and their status stands. */
+  reportLostRecords(): void {
+    const { claims, cluster, writer } = this.options;
+    const told = this.#toldUnrecorded;
+    this.#toldUnrecorded = new Set();
+    for (const claim of claims.troubled()) {
+      const view = cluster.claim(claim);
+      if (claim.state !== "Unknown" || view?.uid !== claim.uid) continue;
+      const shares = ourDevices(view).map((share) => ({ ...share, guarantee: judgeUnrecorded(share, view) }));
+      const devices = shares.map(({ pool, device, shareId, guarantee }) => {
+        const conditions: DeviceCondition[] = [
+          condition("Ready", false, RECORD_LOST),
+          { ...condition("Enforced", false, RECORD_LOST), status: "Unknown" },
+          condition("Guaranteed", false, guarantee),
+        ];
+        return { pool, device, shareId, conditions };
+      });
+      writer.set(claim, devices);
+      if (!told.has(claim.uid))
+        this.#tellLosses(
+          claim,
+          shares.map(({ device, guarantee }) => ({ name: device, guarantee })),
+        );
+      this.#toldUnrecorded.add(claim.uid);
+    }
+  }
+
   devicesChanged(): void {
     const { claims } = this.options;
     const before = this.#devices;
@@ -196,13 +230,17 @@ export class ClaimStatusUpdater {
       each.promised = true;
       each.told = each.guarantee.lost;
     }
-    const loss = lostGuarantees(untold);
-    if (!loss) return;
-    this.options.log.warn({ claim: qualifiedName(info), claimUid: info.uid, reason: loss.reason }, loss.message);
-    this.#warn(info, { ...loss, message: `claim ${qualifiedName(info)}, device ${loss.message}` });
+    this.#tellLosses(info, untold);
   }
 
-  #warn({ namespace, pods }: ClaimInfo, finding: Finding): void {
+  #tellLosses(claim: UsedClaim, grants: Parameters<typeof lostGuarantees>[0]): void {
+    const loss = lostGuarantees(grants);
+    if (!loss) return;
+    this.options.log.warn({ claim: qualifiedName(claim), claimUid: claim.uid, reason: loss.reason }, loss.message);
+    this.#warn(claim, { ...loss, message: `claim ${qualifiedName(claim)}, device ${loss.message}` });
+  }
+
+  #warn({ namespace, pods }: UsedClaim, finding: Finding): void {
     for (const { uid, name } of pods) {
       this.options.recordEvent({ type: "Warning", ...finding, pod: { uid, namespace, name } });
     }

@@ -102,6 +102,7 @@ export class Driver {
     const scans = new KeyedLock();
     const rescan = (): Promise<void> => scans.run(["scan"], () => this.#rescan());
     lifetime.repeat("rescan", RESCAN_MS, rescan);
+    lifetime.repeat("report of lost records", RESCAN_MS, async () => this.#updater.reportLostRecords());
     // What is offered follows kubelet's allocatable, which the first scan may not have known.
     const followNode = (): void => {
       if (node.node) rescan().catch((err: unknown) => log.error({ err }, "cannot scan the hardware"));
