@@ -1,6 +1,7 @@
 // What the suites that use the real kubelet share.
 import { type PodOptions, pod } from "../test/harness/builders.ts";
-import type { Cluster } from "../test/harness/cluster.ts";
+import { Cluster } from "../test/harness/cluster.ts";
+import { DISK_CONFIG, mountDisks } from "../test/harness/disk-load.ts";
 import type { TestNamespace } from "../test/harness/namespace.ts";
 import type { KubeletOptions, TestNode } from "../test/harness/test-node.ts";
 
@@ -14,6 +15,15 @@ export async function changeCpuPolicy(node: TestNode, config: KubeletOptions["co
   await node.kubelet.stop();
   await node.sh("rm /var/lib/kubelet/cpu_manager_state");
   await node.kubelet.start({ config });
+}
+
+/** The cluster as its guest sees it, with the throttled disks mounted, and an agent that offers these. */
+export async function onGuestWithDisks(host: Cluster, devices = DISK_CONFIG.devices): Promise<Cluster> {
+  const cluster = new Cluster(host.handle, host.guest.name);
+  await host.installAgent();
+  if (!cluster.guest.powered) await cluster.guest.boot();
+  await Promise.all([cluster.installAgent({ config: { disk: { devices } } }), mountDisks(cluster.guest)]);
+  return cluster;
 }
 
 /** Returns the function that deletes them. */

@@ -2,8 +2,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { KubeObject } from "../../test/harness/api.ts";
 import type { PodOptions } from "../../test/harness/builders.ts";
-import { Cluster } from "../../test/harness/cluster.ts";
-import { DISK_CONFIG, diskPod, flood, MIXED_FLOOD, mountDisks } from "../../test/harness/disk-load.ts";
+import type { Cluster } from "../../test/harness/cluster.ts";
+import { DISK_CONFIG, diskPod, flood, MIXED_FLOOD } from "../../test/harness/disk-load.ts";
 import type { Machine } from "../../test/harness/machine.ts";
 import type { TestNamespace } from "../../test/harness/namespace.ts";
 import { measureRedis, type Reading } from "../../test/harness/redis.ts";
@@ -12,7 +12,7 @@ import { waitFor } from "../../test/harness/wait.ts";
 import { limitToBytes, Wire } from "../../test/harness/wire.ts";
 import { clientsOnNode, databaseImage, databasePod, measurePostgres } from "../database-pod.ts";
 import type { Figures, Results } from "../figures.ts";
-import { changeCpuPolicy, prepareKubelet } from "../real-pods.ts";
+import { changeCpuPolicy, onGuestWithDisks, prepareKubelet } from "../real-pods.ts";
 
 const SLOW = { timeoutMs: 600_000 };
 
@@ -149,12 +149,8 @@ export async function databases(cluster: Cluster, { runs }: { runs: number }): P
 /** On the guest, whose CPUs are emulated on the same cores, so busy pods would measure the emulator. */
 export async function databasesOnDisk(host: Cluster, { runs }: { runs: number }): Promise<Results> {
   const SECONDS = 6;
-  const cluster = new Cluster(host.handle, host.guest.name);
+  const cluster = await onGuestWithDisks(host, DISK_CONFIG.devices.slice(0, 1));
   const { guest } = cluster;
-  await host.installAgent();
-  if (!guest.powered) await guest.boot();
-  const disk = { devices: DISK_CONFIG.devices.slice(0, 1) };
-  await Promise.all([cluster.installAgent({ config: { disk } }), mountDisks(guest)]);
   await guest.sh("install -d -m 777 /mnt/fast/databases");
   const namespace = await cluster.createNamespace();
   await namespace.runPod("neighbour", diskPod(), SLOW);

@@ -1,8 +1,7 @@
 // Fio on the guest's throttled disk beside each kind of flood, without a floor and with one.
 import { setTimeout as sleep } from "node:timers/promises";
-import { Cluster } from "../../test/harness/cluster.ts";
+import type { Cluster } from "../../test/harness/cluster.ts";
 import {
-  DISK_CONFIG,
   diskPod,
   diskSettings,
   FIO_IN_POD,
@@ -10,12 +9,12 @@ import {
   flood,
   iopsIn,
   job,
-  mountDisks,
   randomReads,
 } from "../../test/harness/disk-load.ts";
 import type { Machine } from "../../test/harness/machine.ts";
 import { waitFor } from "../../test/harness/wait.ts";
 import type { Figures, Results } from "../figures.ts";
+import { onGuestWithDisks } from "../real-pods.ts";
 
 const SLOW = { timeoutMs: 600_000 };
 const [WARM_UP_MS, SECONDS] = [6000, 8];
@@ -26,11 +25,8 @@ const SYNCED_WRITES = "--filename=/mnt/fast/data --rw=randwrite --bs=4k --fsync=
 const named = (prefix: string, count: number): string[] => Array.from({ length: count }, (_, at) => `${prefix}-${at}`);
 
 export async function disk(host: Cluster, { runs }: { runs: number }): Promise<Results> {
-  const cluster = new Cluster(host.handle, host.guest.name);
+  const cluster = await onGuestWithDisks(host);
   const { guest } = cluster;
-  await host.installAgent();
-  if (!guest.powered) await guest.boot();
-  await Promise.all([cluster.installAgent({ config: { disk: DISK_CONFIG } }), mountDisks(guest)]);
   const namespace = await cluster.createNamespace();
   const fioOn = (machine: Machine): string => (machine === guest ? "fio" : FIO_IN_POD);
 
