@@ -131,6 +131,18 @@ describe("read-back", () => {
     await expectBothCapped(pod, 20);
   });
 
+  test("takes no packet for a bypass that is still on its way from the cap to the pod", async () => {
+    const pod = await shapedPod([both()]);
+    const [{ local }] = JSON.parse(await pod.net.sh("ip -4 -json address show eth0"))[0].addr_info;
+    const received = async () => Number(await pod.net.sh("awk '/eth0:/ { print $2 }' /proc/net/dev"));
+    const before = await received();
+    // A slow queue behind the cap holds them up, as a busy CPU does for a moment.
+    await lab.node.sh(`tc qdisc add dev ${pod.link} root tbf rate 24kbit burst 1600 limit 10000
+      bash -c 'for n in 1 2 3 4 5; do printf %1400s >/dev/udp/${local}/9; done'`);
+    while ((await received()) < before + 5 * 1400) expect(await lab.status(pod)).toEqual(onHost);
+    expect(await lab.status(pod)).toEqual(onHost);
+  });
+
   test("puts back the reserve inside the pod within ten rounds", async () => {
     const pod = await shapedPod([both()]);
     await pod.net.sh(undoInPod);

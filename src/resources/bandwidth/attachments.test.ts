@@ -19,5 +19,6 @@ test("a released agent's cache file opens whole, and is written again with only 
   expect(attachment).toMatchObject({ annotatedLimit: 60_000_000n, egressGrants: [{ rate: 10_000_000n }] });
 
   await attachments.save({ ...attachment, hostMtu, podLinks: [], floorsHeld: new Map() }, true);
-  expect(stored()).toEqual([released]);
+  const withoutSettled = JSON.stringify(released, (key, value) => (key === "settled" ? undefined : value));
+  expect(stored()).toEqual([JSON.parse(withoutSettled)]);
 });

@@ -23,8 +23,6 @@ const check = z.object({
   link: z.number(),
   /** The bytes that had reached our shaping. */
   shaped: z.number(),
-  /** Nothing was queued or on its way, so any later packet must be counted on both. */
-  settled: z.boolean(),
 });
 export type BypassCheck = z.output<typeof check>;
 

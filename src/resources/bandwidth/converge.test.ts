@@ -3,11 +3,11 @@ import { advanceBypassCheck, startBypassCheck } from "./converge.ts";
 
 const MB = 1_000_000;
 
-/** The states after each reading of [link before, shaped, link after, queued]. */
+/** The states after each reading of [link before, shaped, link after]. */
 function states(...readings) {
   let check = startBypassCheck(0, undefined);
-  return readings.map(([linkBefore, shaped, linkAfter = linkBefore, queued = false]) => {
-    check = advanceBypassCheck(check, { linkBefore, shaped, linkAfter, queued }, 100_000);
+  return readings.map(([linkBefore, shaped, linkAfter = linkBefore]) => {
+    check = advanceBypassCheck(check, { linkBefore, shaped, linkAfter }, 100_000);
     return check.state;
   });
 }
@@ -18,11 +18,28 @@ test("traffic between the reads, in the queue or dropped is no leak", () => {
     "agrees",
     "agrees",
   ]);
-  expect(states([MB, 1.1 * MB, MB, true], [1.1 * MB, 1.1 * MB])).toEqual(["agrees", "agrees"]);
+  expect(states([MB, 1.1 * MB], [1.1 * MB, 1.1 * MB])).toEqual(["agrees", "agrees"]);
 });
 
-test("one packet that we did not see is enough, until we see one", () => {
+test("a first packet that we did not see is enough, until we see one", () => {
   expect(states([42, 0], [42, 0], [84, 42])).toEqual(["blind", "blind", "agrees"]);
+});
+
+test.each([
+  ["to the pod", [42, 84], [84, 84]],
+  ["from the pod", [84, 42], [84, 84]],
+])("a later packet on its way %s is no leak", (_, ...readings) => {
+  expect(states([42, 42], ...readings)).toEqual(["agrees", "agrees", "agrees"]);
+});
+
+test("a trickle that we no longer see adds up to a leak, which ends with the next traffic that we see", () => {
+  const readings = [
+    [42, 42],
+    [0.2 * MB, 42],
+    [0.4 * MB, 42],
+    [1.4 * MB, MB],
+  ];
+  expect(states(...readings)).toEqual(["agrees", "agrees", "leaking", "agrees"]);
 });
 
 test("a leak stands through silence, a trickle and a reset, until real traffic is all seen", () => {

@@ -144,7 +144,6 @@ function readingOf({ veth, before, after }: TcDump, cap: Cap): Reading {
     // Some kernels count a received frame without its header.
     shaped: bytes + packets * ETHERNET_HEADER,
     linkAfter: after[cap.direction],
-    queued: Boolean(bucket?.backlog),
   };
 }
 
@@ -209,7 +208,6 @@ export interface Reading {
   readonly linkBefore: number;
   readonly shaped: number;
   readonly linkAfter: number;
-  readonly queued: boolean;
 }
 
 /** Room for packets that are between the two counters, beyond those in our queue. */
@@ -220,7 +218,7 @@ const OFFLOAD_ALLOWANCE = 1.06;
 
 /** For shaping that has just been set up, and whose counter therefore starts at zero. */
 export function startBypassCheck(link: number, previous: BypassCheck | undefined): BypassCheck {
-  return { state: previous?.state ?? "agrees", link, shaped: 0, settled: true };
+  return { state: previous?.state ?? "agrees", link, shaped: 0 };
 }
 
 function nextState(last: BypassCheck, reading: Reading, queueBytes: number): BypassCheck["state"] {
@@ -230,16 +228,15 @@ function nextState(last: BypassCheck, reading: Reading, queueBytes: number): Byp
   if (carried - shaped * OFFLOAD_ALLOWANCE > slack) return "leaking";
   // A program may divert only some flows, so a quiet spell or a trickle does not clear it.
   if (last.state === "leaking") return shaped > slack && carried <= shaped * OFFLOAD_ALLOWANCE ? "agrees" : "leaking";
-  if (shaped > 0) return "agrees";
-  return carried > 0 && last.settled ? "blind" : last.state;
+  // Once we have seen traffic, a few packets prove nothing: a queue or a busy CPU may hold them between the counters.
+  if (reading.shaped > 0) return "agrees";
+  return carried > 0 ? "blind" : last.state;
 }
 
 export function advanceBypassCheck(last: BypassCheck | undefined, reading: Reading, queueBytes: number): BypassCheck {
   const comparable = last !== undefined && reading.shaped >= last.shaped;
-  return {
-    state: comparable ? nextState(last, reading, queueBytes) : (last?.state ?? "agrees"),
-    link: reading.linkAfter,
-    shaped: reading.shaped,
-    settled: !reading.queued && reading.linkBefore === reading.linkAfter,
-  };
+  const state = comparable ? nextState(last, reading, queueBytes) : (last?.state ?? "agrees");
+  // While our counter stands still, what the link carries adds up, so a trickle that bypasses us shows in the end.
+  const addsUp = reading.shaped === last?.shaped && state !== "leaking";
+  return { state, link: addsUp ? last.link : reading.linkAfter, shaped: reading.shaped };
 }
