@@ -184,7 +184,9 @@ describe("tcx programs, which tc cannot list", () => {
     const traffic = expectBothCapped(pod, 20).finally(() => {
       flowing = false;
     });
-    while (flowing) expect(await lab.status(pod)).toMatchObject(onHost);
-    await traffic;
+    const readBacks = async () => {
+      while (flowing) expect(await lab.status(pod)).toMatchObject(onHost);
+    };
+    await Promise.all([traffic, readBacks()]);
   });
 });

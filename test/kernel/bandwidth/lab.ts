@@ -11,6 +11,7 @@ import { repositoryPath } from "../../harness/layout.ts";
 import { run, shellWords } from "../../harness/process.ts";
 import { RELEASE } from "../../harness/release.ts";
 import type { Calls } from "./enforcer-process.ts";
+import { IPERF, receivedIn } from "./iperf.ts";
 import { Net, start, stop } from "./net.ts";
 import { buildTcxLoader } from "./tcx.ts";
 
@@ -164,19 +165,19 @@ export class Lab {
   async rates(...flows: Flow[]): Promise<number[]> {
     const ports = flows.map(() => `${5000 + ++this.#lastId}`);
     const serve = (port: string) =>
-      start(this.remote.enter("iperf3", "--server", "--one-off", "--forceflush", "-p", port), "listening");
+      start(this.remote.enter(...IPERF, "--server", "--one-off", "--forceflush", "-p", port), "listening");
     this.#running.push(...(await Promise.all(ports.map(serve))));
     const began = performance.now();
     const reports = await Promise.all(
       flows.map(({ pod, direction, family = 4 }, index) => {
         const reverse = direction === "ingress" ? ["--reverse"] : [];
         return run(
-          pod.net.enter("iperf3", "-c", REMOTE[family], "-p", `${ports[index]}`, "--time=1", "--json", ...reverse),
+          pod.net.enter(...IPERF, "-c", REMOTE[family], "-p", `${ports[index]}`, "--time=1", "--json", ...reverse),
         );
       }),
     );
     const microseconds = (performance.now() - began) * 1000;
-    return reports.map((report) => (JSON.parse(report).end.sum_received.bytes * 8) / microseconds);
+    return reports.map((report) => (receivedIn(report).bytes * 8) / microseconds);
   }
 
   /** Ends the pods and programs, and leaves a fresh enforcer on a clean node. */

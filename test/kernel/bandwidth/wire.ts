@@ -6,6 +6,7 @@ import { join } from "node:path";
 import type { ClaimInfo } from "../../../src/model/claim-info.ts";
 import { run } from "../../harness/process.ts";
 import { limitToFrames } from "../../harness/wire.ts";
+import { IPERF, PROMPTLY, receivedIn } from "./iperf.ts";
 import { claim, type Lab, type LabPod } from "./lab.ts";
 import { Net, start, stop } from "./net.ts";
 
@@ -28,8 +29,6 @@ export interface Traffic {
 /** The Ethernet, IPv4 and UDP headers, and what the wire adds. */
 const UDP_FRAMING = 14 + 20 + 8 + 24;
 const TCP_TIMESTAMPS = 12;
-/** The senders and receivers need little time, but must get it on a busy machine. */
-const PROMPTLY = ["nice", "-n", "-20"];
 
 export function floorClaim(egress: string, details: Record<string, string> = {}): ClaimInfo {
   const { grants, ...rest } = claim({ egress });
@@ -120,18 +119,15 @@ export class Wire {
   async #client(from: Net, flags: readonly string[], portNumber = ++this.#port): Promise<string[]> {
     const port = `${portNumber}`;
     this.#running.push(
-      await start(
-        this.far.enter(...PROMPTLY, "iperf3", "--server", "--one-off", "--forceflush", "-p", port),
-        "listening",
-      ),
+      await start(this.far.enter(...IPERF, "--server", "--one-off", "--forceflush", "-p", port), "listening"),
     );
-    return from.enter(...PROMPTLY, "iperf3", "-c", this.address, "-p", port, ...flags);
+    return from.enter(...IPERF, "-c", this.address, "-p", port, ...flags);
   }
 
   /** The Mbit/s that the far machine receives over reno, without the first second. */
   async send(from: Net, { seconds = 1, streams = 1, omit = 1 } = {}): Promise<number> {
     const flags = ["-C", "reno", "-O", `${omit}`, "-t", `${seconds}`, "-P", `${streams}`, "--json"];
-    return JSON.parse(await run(await this.#client(from, flags))).end.sum_received.bits_per_second / 1e6;
+    return receivedIn(await run(await this.#client(from, flags))).bits_per_second / 1e6;
   }
 
   /** 16 reno streams, or UDP at twice the wire's rate, for a minute or until the result is called. */
