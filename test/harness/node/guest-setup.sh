@@ -15,4 +15,15 @@ address add $ADDRESS/24 dev uplink0
 route add default via $GATEWAY
 LINKS
 
+# The kernel patches its busiest code for the first and the last user of some features, by way of a breakpoint. QEMU
+# may go on running that breakpoint, which ends in "Oops: int3". So these features have a user from boot to power-off.
+touch /run/harness/first-user
+unshare --net=/run/harness/first-user sh -e <<'FIRST'
+tc qdisc add dev lo clsact
+tc filter add dev lo ingress u32 match u32 0 0
+for hook in prerouting input forward output postrouting; do
+  echo "table inet first { chain $hook { type filter hook $hook priority 0; }; }"
+done | nft -f -
+FIRST
+
 cp /harness/service.sh /run/harness/
