@@ -38,13 +38,15 @@ const ON_NO_NODE = ["api-client", "api-watches", "policy-budget"];
 /** These need not even the API server, so they share the cluster with the [alone] tests, which mostly wait. */
 const ON_NO_SERVER = ["verify-on-kubelet"];
 const ALONE = String.raw`\[alone\]`;
+const NOT_ALONE = `--testNamePattern=^(?!.*${ALONE})`;
+/** Of each run's failures. The later ones tend to follow from the first, and must not crowd out another run's. */
+const LINES_REPEATED = 40;
 
 const all = process.argv.includes("--all");
 const vitestArguments = process.argv.slice(2).filter((argument) => argument !== "--all");
 
-const outcomes: { name: string; code: number; seconds: number }[] = [];
-/** Repeated at the end, which is all that a CI page may show of a long run. */
-const failures: string[] = [];
+/** `failures` are repeated at the end, which is all that a CI page may show of a long run. */
+let outcomes: { name: string; code: number; seconds: number; failures: string[] }[] = [];
 
 /** The flags that select those of these groups that this machine can run. */
 function projects(...groups: readonly Project[]): string[] {
@@ -58,13 +60,15 @@ function projects(...groups: readonly Project[]): string[] {
 async function step(name: string, selected: string[], files: string[] = [], env?: NodeJS.ProcessEnv): Promise<void> {
   if (selected.length === 0) return;
   const began = performance.now();
+  const failures: string[] = [];
   let toKeep = 0;
   const code = await runVitest([...selected, ...files], env, (line) => {
     console.log(`[${name}] ${line}`);
-    if (/\bFAIL\b|Unhandled (Error|Rejection)/.test(stripVTControlCharacters(line))) toKeep = 12;
-    if (toKeep-- > 0) failures.push(`[${name}] ${line}`);
+    const text = stripVTControlCharacters(line);
+    if (/\bFAIL\b|Unhandled (Error|Rejection)|Uncaught Exception/.test(text)) toKeep = 12;
+    if (toKeep-- > 0 && text.trim() && failures.length < LINES_REPEATED) failures.push(`[${name}] ${text}`);
   });
-  outcomes.push({ name, code, seconds: Math.round((performance.now() - began) / 1000) });
+  outcomes.push({ name, code, seconds: Math.round((performance.now() - began) / 1000), failures });
 }
 
 async function runWithoutCluster(prepare?: () => Promise<void>): Promise<void> {
@@ -99,11 +103,12 @@ async function runOnCluster(): Promise<void> {
   const alone = files.filter((file) => !sharing.includes(file) && !onNoServer.includes(file));
 
   const { cluster, stop } = await startCluster();
+  let emulatorFailed = false;
   try {
     const env = { [CLUSTER_VARIABLE]: JSON.stringify(cluster.handle) };
     await step("whole cluster", projects("e2e", "cluster"), [...testFilesIn("e2e"), ...alone], env);
     const share = (node: string, group: Project, files: string[]): Promise<void> =>
-      step(node, projects(group), [`--testNamePattern=^(?!.*${ALONE})`, ...files], {
+      step(node, projects(group), [NOT_ALONE, ...files], {
         ...env,
         [SHARED_VARIABLE]: "1",
         [NODE_VARIABLE]: node,
@@ -121,12 +126,21 @@ async function runOnCluster(): Promise<void> {
       share(NODE_A.name, "cluster", onNodeA),
       share("no-node", "cluster", onNoNode),
     ]);
+    emulatorFailed = await cluster.guest.diedOfEmulation();
   } catch (error) {
     console.error(`the cluster failed between its tests: ${messageOf(error)}`);
-    outcomes.push({ name: "the cluster", code: 1, seconds: 0 });
+    outcomes.push({ name: "the cluster", code: 1, seconds: 0, failures: [] });
   } finally {
     await stop({ keepLogs: outcomes.some(({ code }) => code !== 0) });
   }
+  if (emulatorFailed) await repeatGuestTests();
+}
+
+/** All of them, on a new cluster, and only once. Their first run no longer counts. */
+async function repeatGuestTests(): Promise<void> {
+  console.error('QEMU crashed the guest with "Oops: int3", so its tests run again');
+  outcomes = outcomes.filter(({ name }) => name !== NODE_B.name);
+  await step(`${NODE_B.name}, again after QEMU crashed it`, projects("guest"), [NOT_ALONE]);
 }
 
 /** The cluster's tests mostly wait, so what needs no cluster is done meanwhile. */
@@ -149,7 +163,7 @@ await runScript(async () => {
   if (vitestArguments.length > 0) return runVitest([...projects(...PROJECTS), ...vitestArguments]);
   await runEverything();
 
-  for (const line of failures) console.error(line);
+  for (const line of outcomes.flatMap(({ failures }) => failures)) console.error(line);
   for (const { name, code, seconds } of outcomes) {
     console.error(`${name}: ${code === 0 ? "passed" : "FAILED"} in ${seconds} s`);
   }

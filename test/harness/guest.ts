@@ -65,6 +65,18 @@ export class Guest extends TestNode {
     return existsSync(this.poweredMark);
   }
 
+  /** Whether QEMU has ended by the fault that node/guest-setup.sh describes, which no real machine has. */
+  async diedOfEmulation(): Promise<boolean> {
+    if (!this.powered || (await this.qemu.running())) return false;
+    // The kernel numbers the oopses of each boot, and the later ones only follow from the first.
+    return (
+      (await this.qemu.log())
+        .match(/Oops: .*\[#1\]/g)
+        ?.at(-1)
+        ?.startsWith("Oops: int3") === true
+    );
+  }
+
   /** Powers it on, and starts the runtime and kubelet with the options that they last had. */
   async boot({ kubelet = true }: BootOptions = {}): Promise<void> {
     const obstacle = obstacleTo("guest");
