@@ -118,8 +118,8 @@ test("a claim that comes while the last one goes has its floor when its pod star
   for (const megabits of [2, 3, 4, 5, 6]) {
     const next = await lab.pod([floorClaim(`${megabits}M`)]);
     const startNext = async () => {
-      // Each round starts a few calls further into the removal. What it lists may be going just then.
-      for (let wait = 2; wait < megabits; wait++) await everything().catch(() => {});
+      // Each round starts a few calls further into the removal.
+      for (let wait = 2; wait < megabits; wait++) await everything();
       await lab.call("apply", next.spec);
     };
     await Promise.all([end(last), startNext()]);
