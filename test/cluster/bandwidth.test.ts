@@ -11,6 +11,7 @@ import {
   request,
   waitFor,
 } from "../harness/index.ts";
+import { receivedIn } from "../harness/iperf.ts";
 import { requireProgram } from "../harness/programs.ts";
 import { buildTcxLoader } from "../kernel/bandwidth/tcx.ts";
 
@@ -39,7 +40,7 @@ async function rates(ns, pods: string[], address = node.address) {
       const report = await ns
         .inPod(pod)
         .exec(["iperf3", "-c", address, "-p", `${PORTS[index]}`, "-t2", "-J", ...flags]);
-      return JSON.parse(report).end.sum_received.bytes;
+      return receivedIn(report).bytes;
     }),
   );
   const microseconds = (performance.now() - began) * 1000;

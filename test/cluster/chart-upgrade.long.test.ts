@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { claimTemplate, cluster, freshNamespace, request, waitFor } from "../harness/index.ts";
+import { receivedIn } from "../harness/iperf.ts";
 import { agentNamespace, agentPods, onRelease, releaseRevision } from "./chart/agent-pods.ts";
 import { runExample } from "./chart/manifests.ts";
 import { memoryLimitOf, sendsCapped, waitEnforced } from "./enforcement/observations.ts";
@@ -30,7 +31,7 @@ async function churn(namespace, port, progress) {
     expect(status.phase, JSON.stringify(status)).toBe("Succeeded");
     const [memory, ...report] = (await namespace.logs(name)).split("\n");
     expect(Number(memory)).toBe(MEMORY);
-    expect(JSON.parse(report.join("")).end.sum_received.bits_per_second).toBeLessThan(TOLERATED);
+    expect(receivedIn(report.join("")).bits_per_second).toBeLessThan(TOLERATED);
     await namespace.delete("Pod", name);
     progress.finished++;
   }

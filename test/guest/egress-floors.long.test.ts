@@ -1,6 +1,8 @@
 // The guest reaches the API server through its NIC, and its kernel has fq_codel. Rates are low, as it is emulated.
+
 import { expect, onTestFinished, test } from "vitest";
 import { claimTemplate, cluster, freshNamespace, guest, request, waitFor } from "../harness/index.ts";
+import { receivedIn } from "../harness/iperf.ts";
 import { SLOW } from "./huge-pages.ts";
 
 async function client(port) {
@@ -32,5 +34,5 @@ test("with all egress granted and flooded, kubelet goes on, and the pod still re
   // Each of these needs kubelet's own traffic: the pod's status, and the stream of the exec.
   await ns.runPod("later", {}, SLOW);
   const receive = `${await client(5402)} --reverse -C reno -O 2 -t 4 --json`;
-  expect(JSON.parse(await ns.inPod("holder").sh(receive)).end.sum_received.bits_per_second).toBeGreaterThan(2e6);
+  expect(receivedIn(await ns.inPod("holder").sh(receive)).bits_per_second).toBeGreaterThan(2e6);
 });

@@ -1,4 +1,5 @@
 // A second NIC for node-a. Beyond it are a switch, whose port has the wire's rate, and a far machine.
+import { receivedIn } from "./iperf.ts";
 import type { Machine, Service } from "./machine.ts";
 import type { TestNode } from "./test-node.ts";
 import { waitFor } from "./wait.ts";
@@ -58,7 +59,7 @@ export class Wire {
   /** The Mbit/s that the far machine receives from one stream, without the first second. */
   async rateOf(pod: Machine, seconds = 2): Promise<number> {
     const report = await pod.sh(`${await this.client()} -O 1 -t ${seconds} --json`);
-    return JSON.parse(report).end.sum_received.bits_per_second / 1e6;
+    return receivedIn(report).bits_per_second / 1e6;
   }
 
   /** A pod's script that sends 16 streams, for five minutes at most. */

@@ -133,7 +133,7 @@ describe("read-back", () => {
 
   test("takes no packet for a bypass that is still on its way from the cap to the pod", async () => {
     const pod = await shapedPod([both()]);
-    const [{ local }] = JSON.parse(await pod.net.sh("ip -4 -json address show eth0"))[0].addr_info;
+    const local = await pod.net.address();
     const received = async () => Number(await pod.net.sh("awk '/eth0:/ { print $2 }' /proc/net/dev"));
     const before = await received();
     // A slow queue behind the cap holds them up, as a busy CPU does for a moment.

@@ -143,7 +143,7 @@ describe("the status says when the floor does not hold", () => {
   test("because the traffic leaves by another NIC, and not because it stays on the node", async () => {
     const wire = await open();
     const [pod, neighbour] = [await wire.pod(floorClaim("40M")), await wire.pod()];
-    const [{ local }] = JSON.parse(await neighbour.net.sh("ip -4 -json address show eth0"))[0].addr_info;
+    const local = await neighbour.net.address();
     await pod.net.sh(`bash -c 'for n in $(seq 600); do printf %1400s >/dev/udp/${local}/9; done' 2>/dev/null || true`);
     await expect
       .poll(statusAfterSending(wire, pod), SOON)

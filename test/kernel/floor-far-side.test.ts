@@ -19,7 +19,7 @@ async function retransmitted({ net }): Promise<number> {
 
 /** The far machine drops one in `every` of the pod's packets. */
 async function loseFrom(wire: Wire, { net }, every: number) {
-  const [{ local }] = JSON.parse(await net.sh("ip -4 -json address show eth0"))[0].addr_info;
+  const local = await net.address();
   const rule = `ip saddr ${local} meta length gt 1000 numgen inc mod ${every} 0 drop`;
   await wire.far.sh(`nft 'table inet lossy { chain in { type filter hook input priority 0; ${rule}; }; }'`);
 }

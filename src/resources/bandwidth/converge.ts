@@ -137,8 +137,8 @@ export function noneHold(caps: readonly Cap[], reason: Problem["reason"], cause:
 
 function readingOf({ veth, before, after }: TcDump, cap: Cap): Reading {
   const hook = hookOf(veth.side, cap.direction);
-  const bucket = rootQdisc(veth, bucketLinkOf(veth, cap));
-  const { bytes = 0, packets = 0 } = (hook ? ourRedirect(veth, veth.link.ifname, hook)?.stats : bucket) ?? {};
+  const counter = hook ? ourRedirect(veth, veth.link.ifname, hook)?.stats : rootQdisc(veth, bucketLinkOf(veth, cap));
+  const { bytes = 0, packets = 0 } = counter ?? {};
   return {
     linkBefore: before[cap.direction],
     // Some kernels count a received frame without its header.

@@ -1,4 +1,5 @@
 /** What the enforcement tests ask for, and how they see from inside a pod whether it holds. */
+
 import { expect, onTestFinished } from "vitest";
 import {
   cluster,
@@ -9,6 +10,7 @@ import {
   testNode,
   waitFor,
 } from "../../harness/index.ts";
+import { receivedIn } from "../../harness/iperf.ts";
 
 export const MIB = 2 ** 20;
 export const MEMORY = request("mem", "memory", { size: "64Mi" });
@@ -43,7 +45,7 @@ export async function startReceiver(): Promise<string> {
 
 /** Uncapped, a pod sends some gigabits a second; so even on a busy machine, twice the cap tells the two apart. */
 export function isCapped(report: string): boolean {
-  const rate = JSON.parse(report).end.sum_received.bits_per_second;
+  const rate = receivedIn(report).bits_per_second;
   expect(rate).toBeGreaterThan(0);
   return rate < 40e6;
 }

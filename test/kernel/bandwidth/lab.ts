@@ -7,11 +7,11 @@ import { join } from "node:path";
 import type { ClaimInfo } from "../../../src/model/claim-info.ts";
 import type { ClaimedPod } from "../../../src/model/enforcer.ts";
 import { parseQuantity } from "../../../src/support/quantity.ts";
+import { IPERF, receivedIn } from "../../harness/iperf.ts";
 import { repositoryPath } from "../../harness/layout.ts";
 import { run, shellWords } from "../../harness/process.ts";
 import { RELEASE } from "../../harness/release.ts";
 import type { Calls } from "./enforcer-process.ts";
-import { IPERF, receivedIn } from "./iperf.ts";
 import { Net, start, stop } from "./net.ts";
 import { buildTcxLoader } from "./tcx.ts";
 

@@ -43,6 +43,11 @@ export class Net {
     return run(this.enter("sh", "-ec", script));
   }
 
+  /** The IPv4 address of its eth0. */
+  async address(): Promise<string> {
+    return JSON.parse(await this.sh("ip -4 -json address show eth0"))[0].addr_info[0].local;
+  }
+
   /** Its links, qdiscs and filters, without counters. */
   state(): Promise<string> {
     return this.sh(`

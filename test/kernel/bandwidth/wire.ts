@@ -4,9 +4,9 @@ import { once } from "node:events";
 import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { ClaimInfo } from "../../../src/model/claim-info.ts";
+import { IPERF, PROMPTLY, receivedIn } from "../../harness/iperf.ts";
 import { run } from "../../harness/process.ts";
 import { limitToFrames } from "../../harness/wire.ts";
-import { IPERF, PROMPTLY, receivedIn } from "./iperf.ts";
 import { claim, type Lab, type LabPod } from "./lab.ts";
 import { Net, start, stop } from "./net.ts";
 
